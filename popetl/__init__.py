@@ -1,0 +1,1 @@
+"""Maps and loads data between databases and files."""

@@ -1,0 +1,235 @@
+"""What the load protocol asks of a system. A connector implements these classes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from popetl.model.endpoints import Connection, Endpoint
+from popetl.model.modes import Merge, Seq, Span
+from popetl.model.schema import Column, Schema
+from popetl.model.state import TargetState
+from popetl.model.types import DataType
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from popetl.dialects.base import Dialect
+
+# A batch holds about this much, or one row if that is larger.
+BATCH_BYTES = 4 << 20
+# Less than this is not worth a worker process.
+SLICE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows in flight.
+
+    A column has whichever Arrow type holds its values exactly, batch by batch. Where none does
+    (infinity, a zero date) or parsing is left for later, it is text as `values.text` spells it.
+    """
+
+    data: pa.RecordBatch
+    # Says where a row stands, as "line 7 of orders.csv". Called only for errors, so it may be slow.
+    locate: Callable[[int], str] | None = None
+
+
+class Slice(ABC):
+    """A picklable share of a source's rows, which any process can read."""
+
+    @abstractmethod
+    def batches(self, connector: Connector) -> Generator[Batch, None, None]: ...
+
+    def raw_blocks(self, connector: Connector) -> Generator[bytes, None, None]:
+        """The rows in the format that `Source.raw_format` named."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Cut:
+    slices: Sequence[Slice]
+    # Estimates, for choosing workers and showing progress.
+    size: int = 0
+    rows: int | None = None
+
+
+class Source(ABC):
+    """A table, query or set of files, as the planning process sees it."""
+
+    @abstractmethod
+    def schema(self) -> Schema:
+        """The columns, as cheaply as can be. A type that is not declared is UNKNOWN."""
+
+    def settle(self, hints: Mapping[str, DataType | None]) -> Schema:
+        """The schema, with a type for each UNKNOWN column that `hints` names.
+
+        A hint is the type that the values are bound for; the load checks each value against it.
+        Without one, the type follows from all of the column's values.
+        """
+        return self.schema()
+
+    @abstractmethod
+    def cut(self, columns: Sequence[Column], workers: int) -> Cut:
+        """Slices that give each row once, in order, with these columns. One slice if `workers` is 1."""
+
+    def raw_format(self, columns: Sequence[Column]) -> str | None:
+        """Names a format in which the rows can pass undecoded to a target that names the same."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Ends the snapshot that the slices share."""
+
+
+class FilteringSource(Source):
+    """A source that applies its endpoint's `where`, and spans, itself."""
+
+    @abstractmethod
+    def within(self, span: Span) -> Source:
+        """The part of this source that lies in the span. It shares this one's snapshot."""
+
+    @abstractmethod
+    def extremes(self, span: Span) -> tuple[str, str] | None:
+        """The least and greatest value in the span, as bounds; None if it has no rows."""
+
+
+class Writer(ABC):
+    """Takes batches whose columns are a Write's, in order, each already converted to its type."""
+
+    @abstractmethod
+    def write(self, data: pa.RecordBatch) -> None:
+        """Raises Misfit where the system refuses a row that it can name."""
+
+    def write_raw(self, blocks: Iterator[bytes]) -> int:
+        """Writes rows in the format that `Target.raw_format` named, and counts them."""
+        raise NotImplementedError
+
+
+class Sink(ABC):
+    """A picklable, private place where a worker puts one slice."""
+
+    @abstractmethod
+    def open(self, connector: Connector) -> AbstractContextManager[Writer]: ...
+
+
+@dataclass(frozen=True)
+class Write:
+    """What one load is to do to its target."""
+
+    # Unique to this load, and safe in any name.
+    id: str
+    started: datetime
+    # The columns that batches bring, with the target's own names and types.
+    columns: tuple[Column, ...]
+    # Old rows go: all of them, or those within `where` and `window`.
+    replace: bool = True
+    where: str = ""
+    window: Span | None = None
+    # With its keys resolved. `table` is not used here: see `landing`.
+    merge: Merge | None = None
+    # A table on the same connection that is replaced by the batches' rows in the same transaction.
+    landing: Target | None = None
+    # Columns that differ in every run, which a merge does not compare.
+    volatile: tuple[str, ...] = ()
+    # The load numbers new rows in this column, from `seq.start` or after `last_seq`.
+    seq: Seq | None = None
+    last_seq: int | None = None
+    # Worker processes will write, through sinks.
+    parallel: bool = False
+    # The source lives in the target's own database.
+    reads_own_database: bool = False
+    # The load will store state.
+    keeps_state: bool = False
+
+
+@dataclass(frozen=True)
+class Counts:
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    last_seq: int | None = None
+
+
+class Load(ABC):
+    """One load under way. Nothing shows in the target until `commit`."""
+
+    @abstractmethod
+    def sink(self, index: int) -> Sink | None:
+        """The place for a worker's slice; None if this load takes rows through `writer` alone."""
+
+    @abstractmethod
+    def writer(self) -> AbstractContextManager[Writer]:
+        """A writer in this process. Each call's rows follow those written before."""
+
+    @abstractmethod
+    def apply(self, rows: int) -> Counts:
+        """Brings the `rows` rows that were written into the target, still unseen."""
+
+    @abstractmethod
+    def commit(self, state: TargetState | None) -> None:
+        """Publishes the rows and the state as one. None leaves the stored state alone."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Undoes whatever was not committed, and drops what was staged."""
+
+
+class Target(ABC):
+    """A table or file to write. All but `describe` and `state` are called under `lock`."""
+
+    @abstractmethod
+    def lock(self, wait: float) -> AbstractContextManager[None]:
+        """Makes this run the only writer, or raises Locked. A dead run's lock frees itself."""
+
+    @abstractmethod
+    def sweep(self) -> None:
+        """Removes what a dead run staged."""
+
+    @abstractmethod
+    def describe(self, *, keeping_rows: bool = True) -> Schema | None:
+        """The structure that a load must fit; None if there is none yet, or it goes with the old rows."""
+
+    @property
+    @abstractmethod
+    def dialect(self) -> Dialect:
+        """Its types, and its rules for names."""
+
+    @abstractmethod
+    def has_rows(self) -> bool: ...
+
+    @abstractmethod
+    def state(self) -> TargetState | None: ...
+
+    @abstractmethod
+    def begin(self, write: Write) -> Load: ...
+
+    def raw_format(self, columns: Sequence[Column]) -> str | None:
+        """See `Source.raw_format`."""
+        return None
+
+
+class Connector(ABC):
+    """One session with a system. It connects on first use, and serves one thread at a time."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    @abstractmethod
+    def check(self) -> None:
+        """Connects, or raises a StepError that says why it cannot."""
+
+    @abstractmethod
+    def source(self, endpoint: Endpoint) -> Source: ...
+
+    @abstractmethod
+    def target(self, endpoint: Endpoint) -> Target: ...
+
+    def interrupt(self) -> None:  # noqa: B027
+        """Cancels the running statement. Called from another thread."""
+
+    def close(self) -> None:  # noqa: B027
+        """Disconnects. A later use connects again."""

@@ -1,0 +1,1 @@
+"""One module a SQL dialect: types, quoting and SQL text. No I/O."""

@@ -1,0 +1,1 @@
+"""Types, schemas, results and errors: plain data that every layer shares."""

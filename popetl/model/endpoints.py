@@ -1,0 +1,57 @@
+"""Where rows come from and go to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+
+@dataclass(frozen=True)
+class Connection:
+    name: str
+    type: str
+    host: str | None = None
+    port: int | None = None
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    # A server's database, or the absolute path of a database file or of a folder of files.
+    database: str | None = None
+    # The URL's query and the object's other keys: driver settings, or a file's format options.
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    # Why it cannot be used, such as an unset ${NAME}. That matters only once a step uses it.
+    problem: str | None = None
+
+    @property
+    def address(self) -> tuple[object, ...]:
+        """Equal for two connections to the same database, whatever their names."""
+        return (self.type, self.host, self.port, self.database)
+
+    @property
+    def secrets(self) -> list[str]:
+        hidden = [value for key, value in self.options.items() if "pass" in key or "secret" in key]
+        return [str(secret) for secret in (self.password, *hidden) if secret]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A table, view, file or glob (`object`), or the rows of a `query`."""
+
+    connection: Connection
+    object: str = ""
+    query: str = ""
+    where: str = ""
+    # The connection's options, with the step's own on top.
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+
+    def __str__(self) -> str:
+        return f"{self.connection.name}:{self.object or 'query'}"
+
+
+def redact(message: str, connections: Iterable[Connection]) -> str:
+    secrets = {secret for connection in connections for secret in connection.secrets}
+    for secret in sorted(secrets, key=len, reverse=True):
+        for spelling in (secret, quote(secret, safe=""), repr(secret)[1:-1]):
+            message = message.replace(spelling, "***")
+    return message

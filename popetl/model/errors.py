@@ -1,0 +1,71 @@
+"""Every failure that popetl reports without a traceback."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from popetl.model.results import RunResult
+
+
+class PopetlError(Exception):
+    """A failure whose message names the place and the cure."""
+
+
+class ConfigError(PopetlError):
+    """Bad usage or configuration; nothing ran. Holds every problem that was found."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class RunFailed(PopetlError):
+    """At least one step failed. `result` tells what became of each."""
+
+    def __init__(self, result: RunResult) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return "\n".join(f"{step.name}: {step.error}" for step in self.result.steps if step.status == "error")
+
+
+class StepError(PopetlError):
+    """A step cannot finish."""
+
+
+class Locked(StepError):
+    """Another run is writing the target."""
+
+
+class ConnectionLost(StepError):
+    """A connection broke or could not be made, so a new attempt may succeed."""
+
+
+class Unreachable(ConnectionLost):
+    """No connection could be made."""
+
+
+class Interrupted(StepError):
+    """The run was told to stop."""
+
+    def __init__(self, message: str = "interrupted") -> None:
+        super().__init__(message)
+
+
+class Misfit(Exception):
+    """One row of a batch cannot be converted or stored.
+
+    Whoever holds the batch turns this into a StepError that names the table, the value and the row.
+    `reason` continues the sentence "the value ...", as in "is longer than 4 characters".
+    """
+
+    def __init__(self, row: int, reason: str, column: str | None = None) -> None:
+        super().__init__(row, reason, column)
+        self.row = row
+        self.reason = reason
+        self.column = column

@@ -1,0 +1,42 @@
+"""What a run reports."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Status = Literal["success", "error", "skipped"]
+
+
+@dataclass
+class StepResult:
+    name: str
+    status: Status = "skipped"
+    rows_read: int = 0
+    rows_written: int = 0
+    rows_inserted: int = 0
+    rows_updated: int = 0
+    rows_deleted: int = 0
+    rows_rejected: int = 0
+    seconds: float = 0.0
+    error: str | None = None
+    # The step failed because another run holds its target.
+    locked: bool = False
+    position: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    # What `map` or `exec` sent, or under dry_run would send.
+    sql: list[str] = field(default_factory=list)
+    # From `map`: one entry a table, with its action and each column's types.
+    tables: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class RunResult:
+    steps: list[StepResult]
+
+    @property
+    def ok(self) -> bool:
+        return all(step.status == "success" for step in self.steps)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok, "steps": [asdict(step) for step in self.steps]}

@@ -1,0 +1,68 @@
+"""Columns and tables, and how names find them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from popetl.model.errors import StepError
+from popetl.model.types import DataType
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: DataType
+    nullable: bool = True
+    # The table fills it when a load does not: a default, an identity or a generated value.
+    has_default: bool = False
+    generated: bool = False
+    # Why the values cannot be typed without an option, such as 01/02/2026. The type is then text.
+    ambiguity: str = ""
+
+
+@dataclass(frozen=True)
+class Index:
+    columns: tuple[str, ...]
+    unique: bool = False
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    primary_key: tuple[str, ...] = ()
+    indexes: tuple[Index, ...] = ()
+    # A file with no header: its columns are col_0, col_1, ...
+    positional: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    def __getitem__(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+    def find(self, name: str) -> Column | None:
+        match = match_name(name, self.names)
+        return None if match is None else self[match]
+
+
+def match_name(name: str, names: Iterable[str]) -> str | None:
+    """The exact name, else the only one that differs in letter case alone."""
+    folded = name.casefold()
+    alike = [candidate for candidate in names if candidate.casefold() == folded]
+    if name in alike:
+        return name
+    if len(alike) > 1:
+        raise StepError(f"{name!r} could mean {' or '.join(map(repr, alike))}; spell it exactly")
+    return alike[0] if alike else None
+
+
+def suggest(name: str, names: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest one, else what there is."""
+    known = {candidate.casefold(): candidate for candidate in names}
+    if nearest := get_close_matches(name.casefold(), known, n=1):
+        return f"did you mean {known[nearest[0]]!r}?"
+    shown = ", ".join(list(known.values())[:20]) + (", ..." if len(known) > 20 else "")
+    return f"choose from: {shown}" if known else "there are none"

@@ -1,0 +1,59 @@
+"""What popetl remembers about a target. It is stored with the target, and commits with its rows."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+
+from popetl.model.errors import StepError
+
+STATE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far one step has read its source."""
+
+    source: str
+    # The step's name, where the mapping gives one.
+    step: str
+    column: str
+    value: str | None
+    # Base64 of the 16-byte digests of the loaded rows whose position is `value`, or NULL.
+    ties: str = ""
+    nulls: str = ""
+    digest_columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TargetState:
+    appended: bool = False
+    positions: tuple[Position, ...] = ()
+    last_seq: int | None = None
+    # The latest loads' ids, by which a retry learns that its commit went through.
+    loads: tuple[str, ...] = ()
+    # The run that last replaced all rows.
+    replaced_by: str = ""
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, stored: str, place: str) -> TargetState:
+        try:
+            fields = json.loads(stored)
+            positions = tuple(
+                Position(**{**position, "digest_columns": tuple(position["digest_columns"])})
+                for position in fields["positions"]
+            )
+            return cls(**{**fields, "positions": positions, "loads": tuple(fields["loads"])})
+        except (ValueError, TypeError, KeyError):
+            raise StepError(f"{place} is damaged; restore it, or delete it and load with --full-refresh") from None
+
+
+def require_known_version(place: str, found: int, known: int) -> None:
+    if found > known:
+        raise StepError(
+            f"{place} has format version {found}, from a newer popetl; this one reads up to "
+            f"version {known}. Upgrade popetl"
+        )

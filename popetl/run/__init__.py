@@ -1,0 +1,1 @@
+"""The step graph, the worker processes and the ledger."""

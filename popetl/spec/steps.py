@@ -1,0 +1,122 @@
+"""The steps of a project, as the engine sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from popetl.model.endpoints import Connection, Endpoint
+from popetl.model.modes import Incremental, Merge, OnChange, Partition, Seq
+from popetl.transform.calls import Call
+
+
+@dataclass(frozen=True)
+class Template:
+    """Text such as "{0} {1}" over target columns."""
+
+    columns: tuple[str, ...]
+    text: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One target column, as `columns`, `mapping`, `stt` and `sttappend` together describe it."""
+
+    name: str
+    # None: the source column of the same name, or the next one in a file with no header.
+    source: str | None = None
+    type: str | None = None
+    calls: tuple[Call, ...] = ()
+    calculation: str | Template | None = None
+    # With nothing to read it starts as NULL, rather than being an error.
+    optional: bool = False
+    # Named by `columns` and left out of `mapping`: it reads nothing.
+    unfed: bool = False
+    # It comes from `mapping`, which may have been written the wrong way round.
+    mapped: bool = False
+    # "orders.json:12"
+    place: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Step:
+    name: str
+    # The name was written, and is not the default.
+    named: bool = False
+    # "orders.json:3"
+    place: str = ""
+    depends_on: tuple[str, ...] = ()
+    meta: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MappingStep(Step):
+    # None: the step only defines a table. Equal to `target`: it only merges that table into another.
+    source: Endpoint | None
+    target: Endpoint
+    entries: tuple[Entry, ...] = ()
+    # Every source column comes too (no column keys, or `sttappend` alone).
+    all_columns: bool = True
+    append: bool = False
+    merge: Merge | None = None
+    inc: Incremental | None = None
+    partition: Partition | None = None
+    seq: Seq | None = None
+    # None: a table source's own.
+    primary_key: tuple[str, ...] | None = None
+    indexes: tuple[tuple[str, ...], ...] | Literal["source"] = ()
+    on_change: OnChange | None = None
+
+    @property
+    def accumulates(self) -> bool:
+        """Its final table keeps rows from one load to the next."""
+        window = self.partition is not None and self.partition.start is not None
+        return bool(self.append or self.merge or self.inc or window or self.target.where)
+
+
+@dataclass(frozen=True)
+class ScriptItem:
+    """A file or folder of SQL (`path`), or SQL text."""
+
+    path: Path | None = None
+    text: str = ""
+    # None: the leading number of the name, else 0.
+    priority: int | None = None
+    params: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ExecStep(Step):
+    connection: Connection
+    items: tuple[ScriptItem, ...]
+
+
+@dataclass(frozen=True)
+class MappingFile:
+    name: str
+    # Chains run side by side, and the steps of one (a nested list) one after another.
+    chains: tuple[tuple[Step, ...], ...]
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    state_dir: Path
+    connections: Mapping[str, Connection]
+    params: Mapping[str, Any]
+    processes: int
+    sort_by_source: bool = False
+    archive_name: str = "{table}_{date}"
+
+
+@dataclass(frozen=True)
+class ProjectSpec:
+    settings: Settings
+    files: tuple[MappingFile, ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for file in self.files for chain in file.chains for step in chain]

@@ -1,0 +1,1 @@
+"""Batch in, batch out: functions, calculated columns and filters."""

@@ -1,0 +1,1 @@
+"""Whole columns of values: their Arrow types, their text, and exact conversion between types."""
