@@ -41,6 +41,7 @@ class Quirk(Flag):
     PADS = auto()  # fixed-length text that is read back with its padding
     PARSED = auto()  # JSON stored as a tree, which cannot repeat a key
     ROUNDS = auto()  # the server would round other types' values without a word
+    UNCHECKED = auto()  # the system does not hold its values to the type
 
 
 @dataclass(frozen=True)

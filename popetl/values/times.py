@@ -1,0 +1,160 @@
+"""Exact conversion to dates, times and timestamps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popetl.model.errors import Misfit
+from popetl.model.types import DataType, Quirk
+from popetl.values.arrow import UNIT_DIGITS, arrow_type, or_misfit, require
+from popetl.values.text import matches, to_text
+
+_FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # 0001-01-01 and 9999-12-31
+_ZONED = r".*:\d\d(?:\.\d+)?(?:Z|[+-]\d\d(?::?\d\d)?)"
+_HAS_A_ZONE = 'has a time zone, which {} would drop; use a zoned type, or "f": "to_zone(\'UTC\')"'
+_HAS_NO_ZONE = 'has no time zone, which {} needs; say which with "f": "assume_zone(\'UTC\')"'
+_NOT_A_DATE = (
+    "is not a valid date in YYYY-MM-DD form; the date functions, such as to_date(format), "
+    "read other forms and make impossible dates NULL"
+)
+
+
+def to_date(array: pa.Array, source: DataType, target: DataType, declared: bool) -> pa.Array:
+    def ordinary(values: pa.Array) -> pa.Array:
+        if pa.types.is_string(values.type):
+            with suppress(pa.ArrowInvalid):
+                values = values.cast(pa.date32())
+        if not pa.types.is_date32(values.type):
+            moments = _moments(values, target, "us")
+            values = moments.cast(pa.date32())
+            require(
+                pc.equal(values.cast(moments.type), moments),
+                f'has a time of day, which {target} would drop; "f": "fDFile()" asks for that',
+            )
+        _require_common_era(values.view(pa.int32()), 1, target)
+        return values
+
+    return _keeping_extremes(array, target, _far_day(""), ordinary)
+
+
+def to_timestamp(array: pa.Array, source: DataType, target: DataType, declared: bool) -> pa.Array:
+    arrow = arrow_type(target)
+
+    def ordinary(values: pa.Array) -> pa.Array:
+        moments = _moments(values, target, arrow.unit)
+        _require_precision(moments, target)
+        if arrow.unit == "us":
+            _require_common_era(moments.view(pa.int64()), 86_400_000_000, target)
+        return moments
+
+    clock = r" \d\d:\d\d:\d\d" + _fraction(target) + (r"\+00(?::00)?" if target.zoned else "")
+    extremes = _far_day(clock)
+    if arrow.unit == "ns":  # which reaches only from 1677 to 2262
+        extremes += r"|(?:0\d\d\d|1[0-6]\d\d|22[6-9]\d|2[3-9]\d\d|[3-9]\d\d\d)-\d\d-\d\d" + clock
+    return _keeping_extremes(array, target, extremes, ordinary)
+
+
+def to_time(array: pa.Array, source: DataType, target: DataType, declared: bool) -> pa.Array:
+    arrow = arrow_type(target)
+
+    def ordinary(values: pa.Array) -> pa.Array:
+        if values.type != arrow:
+            spelled = pc.replace_substring_regex(_tidied(to_text(values)), r"^(\d:)", r"0\1")
+            require(
+                matches(spelled, r"(?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"), "is not a time of day"
+            )
+            dated = pc.binary_replace_slice(spelled, 0, 0, "1970-01-01 ")
+            moments = or_misfit(lambda part: part.cast(pa.timestamp(arrow.unit)), dated, _too_fine(target))
+            values = moments.view(arrow)
+        _require_precision(values, target)
+        return values
+
+    return _keeping_extremes(array, target, "24:00:00", ordinary)
+
+
+def to_duration(array: pa.Array, source: DataType, target: DataType, declared: bool) -> pa.Array:
+    spelled = pc.ascii_trim_whitespace(to_text(array))
+    clock = r"-?\d+:[0-5]\d(?::[0-5]\d{})?"
+    require(matches(spelled, clock.replace("{}", r"(?:\.\d+)?")), "is not hours, minutes and seconds")
+    require(matches(spelled, clock.replace("{}", _fraction(target))), _too_fine(target))
+    return spelled
+
+
+def _far_day(clock: str) -> str:
+    return rf"-?infinity|\d{{5,}}-\d\d-\d\d{clock}|\d{{4}}-\d\d-\d\d{clock} BC"
+
+
+def _fraction(target: DataType) -> str:
+    return rf"(?:\.\d{{0,{target.precision or 0}}}0*)?"
+
+
+def _too_fine(target: DataType) -> str:
+    return f"has a finer fraction of a second than {target} holds"
+
+
+def _keeping_extremes(
+    array: pa.Array, target: DataType, pattern: str, ordinary: Callable[[pa.Array], pa.Array]
+) -> pa.Array:
+    """Values beyond Arrow's reach make the whole array text, where the target takes them."""
+    try:
+        return ordinary(array)
+    except Misfit as misfit:
+        spelled = to_text(array)
+        extreme = matches(spelled, pattern)
+        if not extreme[misfit.row].as_py():
+            raise
+        if not target.has(Quirk.EXTREMES):
+            raise Misfit(misfit.row, f"is outside the range of {target}") from None
+    return pc.if_else(extreme, spelled, to_text(ordinary(pc.if_else(extreme, None, spelled))))
+
+
+def _tidied(spelled: pa.Array) -> pa.Array:
+    spelled = pc.replace_substring_regex(pc.ascii_trim_whitespace(spelled), r" ?(?:UTC|GMT)$", "Z")
+    spelled = pc.replace_substring_regex(spelled, r"(:\d\d(?:\.\d+)?) ([+-]\d\d)", r"\1\2")
+    return pc.replace_substring_regex(spelled, r"(?:\.0+|(\.\d*[1-9])0+)(Z|[+-][\d:]+)?$", r"\1\2")
+
+
+def _moments(array: pa.Array, target: DataType, unit: str) -> pa.Array:
+    arrow = pa.timestamp(unit, "UTC" if target.zoned else None)
+    either = target.has(Quirk.UTC_CLOCK)
+    wrong_zone = (_HAS_NO_ZONE if target.zoned else _HAS_A_ZONE).format(target)
+    if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
+        if not either and (getattr(array.type, "tz", None) is not None) != target.zoned:
+            require(array.is_null(), wrong_zone)
+        reason = f"is outside the range of {target}" if unit == "ns" else _too_fine(target)
+        return or_misfit(lambda part: part.cast(arrow), array, reason)
+    spelled = to_text(array)
+    with suppress(pa.ArrowInvalid):
+        return spelled.cast(arrow)
+    spelled = _tidied(spelled)
+    zoned = matches(spelled, _ZONED)
+    in_utc = pc.if_else(
+        zoned,
+        spelled,
+        pc.binary_join_element_wise(spelled, pc.if_else(matches(spelled, ".{10}"), " 00:00Z", "Z"), ""),
+    )
+    require(
+        pc.invert(pc.match_substring_regex(spelled, rf":\d\d\.\d{{{UNIT_DIGITS[unit] + 1}}}")),
+        _too_fine(target),
+    )
+    moments = or_misfit(lambda part: part.cast(pa.timestamp(unit, "UTC")), in_utc, _NOT_A_DATE)
+    if not either:
+        require(pc.equal(zoned, target.zoned), wrong_zone)
+    return moments.view(arrow)
+
+
+def _require_precision(array: pa.Array, target: DataType) -> None:
+    tick = 10 ** (UNIT_DIGITS[array.type.unit] - (target.precision or 0))
+    if tick > 1:
+        ticks = array.view(pa.int64())
+        require(pc.equal(pc.multiply(pc.divide(ticks, tick), tick), ticks), _too_fine(target))
+
+
+def _require_common_era(ticks: pa.Array, per_day: int, target: DataType) -> None:
+    first, past = _FIRST_DAY * per_day, (_LAST_DAY + 1) * per_day
+    within = pc.and_(pc.greater_equal(ticks, first), pc.less(ticks, past))
+    require(within, f"is outside the years 1 to 9999, which {target} takes")
