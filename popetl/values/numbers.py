@@ -89,6 +89,8 @@ def to_float(array: pa.Array, source: DataType, target: DataType, declared: bool
         )
         array = spelled.cast(arrow)
         _require_unrounded(spelled, array, target)
+    if target.scale is not None:
+        _plain_digits(array, source, types.decimal(target.scale + 255, target.scale), declared)
     if target.has(Quirk.NO_NAN):
         require(pc.invert(pc.is_nan(array)), f"cannot be stored in {target}")
     if target.has(Quirk.NO_INFINITY):

@@ -1,0 +1,130 @@
+"""SQL text as the standard has it. A dialect overrides what it spells otherwise."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from popetl.dialects.base import Dialect
+from popetl.model.modes import Span
+from popetl.model.schema import Column, Index, Schema
+from popetl.model.types import DataType, Kind
+
+_NAME_PART = r'"(?:[^"]|"")+"|`(?:[^`]|``)+`|\[[^\]]+\]|[^.]+'
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class TableName:
+    schema: str
+    name: str
+
+    def sibling(self, name: str) -> TableName:
+        return TableName(self.schema, name)
+
+
+def _unquoted(part: str) -> str:
+    if len(part) > 2 and part[0] + part[-1] in ('""', "``", "[]"):
+        return part[1:-1].replace(part[-1] * 2, part[-1])
+    return part
+
+
+class SqlDialect(Dialect):
+    quote_mark: ClassVar[str] = '"'
+    # Goes between the column list of an INSERT and its SELECT.
+    insert_option: ClassVar[str] = ""
+
+    def parse_table(self, written: str) -> TableName:
+        """`table` or `schema.table`; quotes keep a dot in a name."""
+        if match := re.fullmatch(rf"({_NAME_PART})\.({_NAME_PART})", written):
+            return TableName(_unquoted(match[1]), _unquoted(match[2]))
+        return TableName("", _unquoted(written))
+
+    def name_problem(self, name: str) -> str | None:
+        return "is empty or holds NUL" if not name or "\0" in name else None
+
+    def quote(self, name: str) -> str:
+        return self.quote_mark + name.replace(self.quote_mark, self.quote_mark * 2) + self.quote_mark
+
+    def names(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self.quote, names))
+
+    def table(self, table: TableName) -> str:
+        return ".".join(map(self.quote, filter(None, (table.schema, table.name))))
+
+    def literal(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def value(self, text: str, data_type: DataType) -> str:
+        numeric = data_type.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
+        return text if numeric and _NUMBER.fullmatch(text) else self.literal(text)
+
+    def column_definition(self, column: Column, schema: Schema) -> str:
+        return f"{self.quote(column.name)} {column.type.native}{'' if column.nullable else ' NOT NULL'}"
+
+    def create_table(self, table: TableName, schema: Schema, options: str = "") -> str:
+        parts = [self.column_definition(column, schema) for column in schema.columns]
+        if schema.primary_key:
+            parts.append(f"PRIMARY KEY ({self.names(schema.primary_key)})")
+        return f"CREATE TABLE {self.table(table)} (\n  " + ",\n  ".join(parts) + f"\n){options}"
+
+    def create_index(self, table: TableName, index: Index, schema: Schema, name: str = "") -> str:
+        named = f"{self.quote(name)} " if name else ""
+        unique = "UNIQUE " if index.unique else ""
+        return f"CREATE {unique}INDEX {named}ON {self.table(table)} ({self.names(index.columns)})"
+
+    def subquery(self, query: str) -> str:
+        # The line breaks keep a closing comment from swallowing the bracket.
+        return "(\n" + re.sub(r";(?:\s|;|--[^\n']*(?=\n|$))*$", "", query.strip()) + "\n)"
+
+    def exact(self, expression: str, data_type: DataType) -> str:
+        """A form in which two values are equal only if they are the same, whatever the collation."""
+        return expression
+
+    def grouped(self, expression: str, data_type: DataType) -> str:
+        """As `exact`, for GROUP BY, DISTINCT and PARTITION BY."""
+        return self.exact(expression, data_type)
+
+    def ordered(self, expression: str, data_type: DataType) -> str:
+        return expression
+
+    def differs(self, left: str, right: str, data_type: DataType) -> str:
+        return f"{self.exact(left, data_type)} IS DISTINCT FROM {self.exact(right, data_type)}"
+
+    def same_key(self, left: str, right: str, data_type: DataType, *, nulls: bool) -> str:
+        """An exact match that an index or a hash join can serve. With `nulls`, NULL matches NULL."""
+        raise NotImplementedError
+
+    def compare(self, column: str, operator: str, bound: str, data_type: DataType) -> str:
+        return f"{self.ordered(column, data_type)} {operator} {self.value(bound, data_type)}"
+
+    def within(self, span: Span) -> str:
+        column = self.quote(span.column)
+        if span.nulls:
+            return f"{column} IS NULL"
+        limits = (
+            (">=" if span.includes_low else ">", span.low),
+            ("<=" if span.includes_high else "<", span.high),
+        )
+        conditions = [
+            self.compare(column, sign, bound, span.type) for sign, bound in limits if bound is not None
+        ]
+        return " AND ".join(conditions) or f"{column} IS NOT NULL"
+
+    def update_from(
+        self, table: str, changes: Mapping[str, str], other: str, conditions: Sequence[str]
+    ) -> str:
+        assignments = ", ".join(f"{self.quote(name)} = {value}" for name, value in changes.items())
+        return f"UPDATE {table} SET {assignments} FROM {other}{where(conditions)}"
+
+
+def where(conditions: Iterable[str]) -> str:
+    present = [f"({condition})" for condition in conditions if condition]
+    return " WHERE " + " AND ".join(present) if present else ""
+
+
+def users_condition(condition: str) -> str:
+    """A user's `where` may end in a comment."""
+    return f"{condition}\n" if condition else ""
