@@ -2,33 +2,45 @@
 
 from __future__ import annotations
 
-from importlib import import_module
+from functools import cache
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-from popetl.connectors.base import Connector
 from popetl.model.endpoints import Connection
 from popetl.model.errors import ConfigError
 
-_CLASSES = {
-    "file": "FileConnector",
-    "sqlite": "SqliteConnector",
-    "postgres": "PostgresConnector",
-    "mysql": "MysqlConnector",
+if TYPE_CHECKING:
+    from popetl.connectors.base import Connector
+
+# Each type's class, and the modules that its extra installs.
+_CONNECTORS = {
+    "file": ("popetl.connectors.file.connector:FileConnector", ()),
+    "sqlite": ("popetl.connectors.sqlite.connector:SqliteConnector", ()),
+    "postgres": ("popetl.connectors.postgres.connector:PostgresConnector", ("psycopg", "pgpq")),
+    "mysql": ("popetl.connectors.mysql.connector:MysqlConnector", ("mysql",)),
 }
-_DRIVERS = {"postgres": ("psycopg", "pgpq"), "mysql": ("mysql",)}
+
+
+@cache
+def known_types() -> tuple[str, ...]:
+    return tuple(_CONNECTORS)
 
 
 def require_driver(connection: Connection) -> None:
-    from importlib.util import find_spec
-
-    if not all(find_spec(module) for module in _DRIVERS.get(connection.type, ())):
+    if not all(find_spec(module) for module in _CONNECTORS[connection.type][1]):
         raise ConfigError(
             f"connection {connection.name!r} needs the {connection.type} driver; "
             f'in popetl\'s source folder, run: pip install ".[{connection.type}]"'
         )
 
 
+def connector_class(connection_type: str) -> type[Connector]:
+    """Imports the driver."""
+    found: type[Connector] = resolve_name(_CONNECTORS[connection_type][0])
+    return found
+
+
 def connector_for(connection: Connection) -> Connector:
-    """Imports the driver, and does not connect yet."""
-    module = import_module(f"{__name__}.{connection.type}.connector")
-    connector: Connector = getattr(module, _CLASSES[connection.type])(connection)
-    return connector
+    """It does not connect yet."""
+    return connector_class(connection.type)(connection)
