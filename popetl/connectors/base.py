@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.modes import Merge, Seq, Span
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 # A batch holds about this much, or one row if that is larger.
 BATCH_BYTES = 4 << 20
-# Less than this is not worth a worker process.
-SLICE_BYTES = 16 << 20
+# A longer row is refused.
+ROW_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,10 @@ class Batch:
     """
 
     data: pa.RecordBatch
-    # Says where a row stands, as "line 7 of orders.csv". Called only for errors, so it may be slow.
+    # Says where a row stands, as "line 7 of orders.csv". Picklable, and called only for errors.
     locate: Callable[[int], str] | None = None
+    # Rows that the reader passed over as empty.
+    skipped: int = 0
 
 
 class Slice(ABC):
@@ -51,15 +53,18 @@ class Slice(ABC):
 
 
 @dataclass(frozen=True)
-class Cut:
-    slices: Sequence[Slice]
-    # Estimates, for choosing workers and showing progress.
+class Estimate:
+    """For choosing workers and showing progress."""
+
     size: int = 0
     rows: int | None = None
 
 
 class Source(ABC):
     """A table, query or set of files, as the planning process sees it."""
+
+    # What the user should hear about how it was read.
+    warnings: Sequence[str] = ()
 
     @abstractmethod
     def schema(self) -> Schema:
@@ -73,9 +78,12 @@ class Source(ABC):
         """
         return self.schema()
 
+    def estimate(self) -> Estimate:
+        return Estimate()
+
     @abstractmethod
-    def cut(self, columns: Sequence[Column], workers: int) -> Cut:
-        """Slices that give each row once, in order, with these columns. One slice if `workers` is 1."""
+    def cut(self, columns: Sequence[Column], parts: int) -> Sequence[Slice]:
+        """About `parts` slices that give each row once, in order, with these columns."""
 
     def raw_format(self, columns: Sequence[Column]) -> str | None:
         """Names a format in which the rows can pass undecoded to a target that names the same."""
@@ -93,8 +101,8 @@ class FilteringSource(Source):
         """The part of this source that lies in the span. It shares this one's snapshot."""
 
     @abstractmethod
-    def extremes(self, span: Span) -> tuple[str, str] | None:
-        """The least and greatest value in the span, as bounds; None if it has no rows."""
+    def extreme(self, span: Span, *, greatest: bool) -> str | None:
+        """The least or greatest value in the span, as a bound; None if it has no rows."""
 
 
 class Writer(ABC):
@@ -125,6 +133,8 @@ class Write:
     started: datetime
     # The columns that batches bring, with the target's own names and types.
     columns: tuple[Column, ...]
+    # The whole target, as it is or as it is to be made.
+    structure: Schema
     # Old rows go: all of them, or those within `where` and `window`.
     replace: bool = True
     where: str = ""
@@ -133,17 +143,17 @@ class Write:
     merge: Merge | None = None
     # A table on the same connection that is replaced by the batches' rows in the same transaction.
     landing: Target | None = None
+    # A merge leaves a row alone whose `order_by` is greater than the incoming one's.
+    keep_newer: bool = False
     # Columns that differ in every run, which a merge does not compare.
     volatile: tuple[str, ...] = ()
     # The load numbers new rows in this column, from `seq.start` or after `last_seq`.
     seq: Seq | None = None
     last_seq: int | None = None
-    # Worker processes will write, through sinks.
+    # Worker processes will read, and write too if the load offers a sink.
     parallel: bool = False
     # The source lives in the target's own database.
     reads_own_database: bool = False
-    # The load will store state.
-    keeps_state: bool = False
 
 
 @dataclass(frozen=True)
@@ -157,13 +167,13 @@ class Counts:
 class Load(ABC):
     """One load under way. Nothing shows in the target until `commit`."""
 
-    @abstractmethod
-    def sink(self, index: int) -> Sink | None:
-        """The place for a worker's slice; None if this load takes rows through `writer` alone."""
+    def sink(self) -> Sink | None:
+        """Where workers can write at once; None if this load takes rows through `writer` alone."""
+        return None
 
     @abstractmethod
     def writer(self) -> AbstractContextManager[Writer]:
-        """A writer in this process. Each call's rows follow those written before."""
+        """The writer in this process. Called once at most."""
 
     @abstractmethod
     def apply(self, rows: int) -> Counts:
@@ -204,6 +214,9 @@ class Target(ABC):
     @abstractmethod
     def state(self) -> TargetState | None: ...
 
+    def prepare_state(self) -> None:  # noqa: B027
+        """Makes the place where state is kept, before a load that will store some."""
+
     @abstractmethod
     def begin(self, write: Write) -> Load: ...
 
@@ -212,8 +225,46 @@ class Target(ABC):
         return None
 
 
+class Table(Target):
+    """A target whose structure outlives its rows. Changes are planned as statements, then run by `alter`."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Without its schema."""
+
+    @abstractmethod
+    def creation(self, schema: Schema) -> list[str]: ...
+
+    @abstractmethod
+    def evolution(self, existing: Schema, evolved: Schema) -> list[str]:
+        """`evolved` has more or wider columns, or more indexes."""
+
+    @abstractmethod
+    def archiving(self, archive: str, schema: Schema) -> list[str]:
+        """Renames the table to `archive`, and creates it anew."""
+
+    @abstractmethod
+    def is_free(self, name: str) -> bool:
+        """Nothing beside this table has that name."""
+
+    @abstractmethod
+    def dependents(self) -> list[str]:
+        """What archiving does to views, grants and the like, one sentence each."""
+
+    @abstractmethod
+    def alter(self, statements: Sequence[str], *, afresh: bool) -> None:
+        """Runs them as one, as far as the system can. With `afresh`, the stored state goes."""
+
+    @abstractmethod
+    def drop(self) -> None: ...
+
+
 class Connector(ABC):
     """One session with a system. It connects on first use, and serves one thread at a time."""
+
+    # A writer shuts every other session out of the whole database.
+    exclusive: ClassVar[bool] = False
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection

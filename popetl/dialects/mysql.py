@@ -173,6 +173,19 @@ class Mysql(SqlDialect):
         # In hexadecimal it means the same with and without NO_BACKSLASH_ESCAPES.
         return f"_utf8mb4 X'{text.encode().hex()}'" if "\\" in text or "\0" in text else super().literal(text)
 
+    def moment(self, utc: str, data_type: DataType) -> str:
+        return self.literal(utc)
+
+    def temporary(self, table: TableName) -> TableName:
+        return table
+
+    def row_number(self, order: str) -> str:
+        # It is unsigned, and so would be any sum with it.
+        return f"CAST({super().row_number(order)} AS SIGNED)"
+
+    def is_empty(self, text: str) -> str:
+        return f"LENGTH({text}) = 0"
+
     def column_definition(self, column: Column, schema: Schema) -> str:
         spelled = column.type.native
         keys = schema.primary_key + tuple(
@@ -190,7 +203,8 @@ class Mysql(SqlDialect):
         parts = (
             self.quote(name) + (f"({prefixes[name]})" if name in prefixes else "") for name in index.columns
         )
-        return f"ALTER TABLE {self.table(table)} ADD {'UNIQUE ' if index.unique else ''}INDEX ({', '.join(parts)})"
+        kind = "UNIQUE INDEX" if index.unique else "INDEX"
+        return f"ALTER TABLE {self.table(table)} ADD {kind} ({', '.join(parts)})"
 
     def subquery(self, query: str) -> str:
         inner = super().subquery(query)[:-1]
@@ -219,13 +233,12 @@ class Mysql(SqlDialect):
         return " AND ".join(f"{one} {sign} {other}" for one, other in forms)
 
     def compare(self, column: str, operator: str, bound: str, data_type: DataType) -> str:
-        if data_type.kind is Kind.TIMESTAMP:
-            moment = datetime.fromisoformat(bound)
-            moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-            bound = moment.replace(tzinfo=None).isoformat(" ")
         if not data_type.zoned:
-            return super().compare(column, operator, bound, data_type)
-        # A TIMESTAMP compares in the session's zone, where an hour can come twice; the loose test is for indexes.
+            return super().compare(column, operator, bound.removesuffix("+00:00"), data_type)
+        moment = datetime.fromisoformat("1970-01-01" if bound.startswith("0000") else bound)
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        # A TIMESTAMP compares in the session's zone, where an hour can come twice.
+        # The loose test is there for indexes.
         seconds = Decimal((moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)).scaleb(-6)
         loose = f"FROM_UNIXTIME({seconds:f}) {'-' if '>' in operator else '+'} INTERVAL 2 HOUR"
         far = "1000-01-01" if ">" in operator else "9999-01-01"

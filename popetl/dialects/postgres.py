@@ -12,8 +12,8 @@ from popetl.model.types import DataType, Kind, Quirk
 
 _ONLY_HERE = (
     "interval, timetz, time with time zone, xml, inet, cidr, macaddr, macaddr8, bit, bit varying, varbit, "
-    "point, line, lseg, box, path, polygon, circle, tsvector, tsquery, pg_lsn, jsonpath, hstore, ltree, vector, "
-    "geometry, geography, int4range, int8range, numrange, daterange, tsrange, tstzrange"
+    "point, line, lseg, box, path, polygon, circle, tsvector, tsquery, pg_lsn, jsonpath, hstore, ltree, "
+    "vector, geometry, geography, int4range, int8range, numrange, daterange, tsrange, tstzrange"
 )
 _LONGEST_VARCHAR = 10_485_760
 
@@ -96,6 +96,11 @@ class Postgres(SqlDialect):
             Kind.UUID: ("uuid",),
         }.get(data_type.kind, ())
 
+    def is_portable(self, spelling: str) -> bool:
+        """It means the same in every database that has it."""
+        name, _ = split_spelling(spelling.rstrip("[]")) or ("", ())
+        return name in self.types or name.startswith("interval") or name.endswith("multirange")
+
     def user_defined(self, spelling: str, labels: Iterable[str]) -> DataType:
         """An enum or a composite. Another database may not have it, so it belongs to no dialect."""
         return replace(self.read(spelling), kind=Kind.TEXT, choices=tuple(labels), dialect="postgres-defined")
@@ -108,6 +113,9 @@ class Postgres(SqlDialect):
     def value(self, text: str, data_type: DataType) -> str:
         # Quoted, it takes the column's own type: a real is never equal to the number 0.1.
         return self.literal(text) if data_type.kind is Kind.FLOAT else super().value(text, data_type)
+
+    def is_empty(self, text: str) -> str:
+        return f"{text}::text = ''"
 
     def exact(self, expression: str, data_type: DataType) -> str:
         loosely_equal = data_type.kind in (Kind.JSON, Kind.OTHER) or data_type.native == "citext"

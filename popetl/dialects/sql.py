@@ -10,7 +10,7 @@ from typing import ClassVar
 from popetl.dialects.base import Dialect
 from popetl.model.modes import Span
 from popetl.model.schema import Column, Index, Schema
-from popetl.model.types import DataType, Kind
+from popetl.model.types import NUMBERS, DataType
 
 _NAME_PART = r'"(?:[^"]|"")+"|`(?:[^`]|``)+`|\[[^\]]+\]|[^.]+'
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
@@ -33,6 +33,8 @@ def _unquoted(part: str) -> str:
 
 class SqlDialect(Dialect):
     quote_mark: ClassVar[str] = '"'
+    insert: ClassVar[str] = "INSERT"
+    update: ClassVar[str] = "UPDATE"
     # Goes between the column list of an INSERT and its SELECT.
     insert_option: ClassVar[str] = ""
 
@@ -58,8 +60,19 @@ class SqlDialect(Dialect):
         return "'" + text.replace("'", "''") + "'"
 
     def value(self, text: str, data_type: DataType) -> str:
-        numeric = data_type.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
-        return text if numeric and _NUMBER.fullmatch(text) else self.literal(text)
+        return text if data_type.kind in NUMBERS and _NUMBER.fullmatch(text) else self.literal(text)
+
+    def moment(self, utc: str, data_type: DataType) -> str:
+        return self.literal(f"{utc}+00:00" if data_type.zoned else utc)
+
+    def temporary(self, table: TableName) -> TableName:
+        return TableName("", table.name)
+
+    def row_number(self, order: str) -> str:
+        return f"ROW_NUMBER() OVER ({f'ORDER BY {order}' if order else ''})"
+
+    def is_empty(self, text: str) -> str:
+        return f"{text} = ''"
 
     def column_definition(self, column: Column, schema: Schema) -> str:
         return f"{self.quote(column.name)} {column.type.native}{'' if column.nullable else ' NOT NULL'}"
@@ -117,7 +130,7 @@ class SqlDialect(Dialect):
         self, table: str, changes: Mapping[str, str], other: str, conditions: Sequence[str]
     ) -> str:
         assignments = ", ".join(f"{self.quote(name)} = {value}" for name, value in changes.items())
-        return f"UPDATE {table} SET {assignments} FROM {other}{where(conditions)}"
+        return f"{self.update} {table} SET {assignments} FROM {other}{where(conditions)}"
 
 
 def where(conditions: Iterable[str]) -> str:

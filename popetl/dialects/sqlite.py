@@ -29,6 +29,9 @@ class Sqlite(SqlDialect):
     name = "sqlite"
     long_text = "TEXT"
     columns_ignore_case = True
+    # A table's own ON CONFLICT clause could drop rows without a word.
+    insert = "INSERT OR ABORT"
+    update = "UPDATE OR ABORT"
     types: ClassVar[dict[str, Reader]] = table(
         ("boolean, bool", types.BOOLEAN),
         ("integer, int, tinyint, smallint, mediumint, bigint", types.BIGINT),

@@ -50,6 +50,14 @@ class Unreachable(ConnectionLost):
     """No connection could be made."""
 
 
+class Denied(StepError):
+    """The account lacks a privilege."""
+
+
+class Miscut(StepError):
+    """A slice proved to end inside a row, so the source must be read in one piece."""
+
+
 class Interrupted(StepError):
     """The run was told to stop."""
 

@@ -27,7 +27,6 @@ _LOOKS_LIKE_A_CODE = (
 )
 _TRUE = ("true", "t", "yes", "y", "1")
 _FALSE = ("false", "f", "no", "n", "0")
-_NUMERIC = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
 
 
 def to_boolean(array: pa.Array, source: DataType, target: DataType, declared: bool) -> pa.Array:
@@ -124,7 +123,7 @@ def _plain_digits(array: pa.Array, source: DataType, target: DataType, declared:
     spelled = to_text(array)
     if all_true(matches(spelled, pattern)):
         return spelled
-    is_number = declared or source.kind in _NUMERIC or not pa.types.is_string(array.type)
+    is_number = declared or source.kind in types.NUMBERS or not pa.types.is_string(array.type)
     spelled = _respelled(pc.ascii_trim_whitespace(spelled), is_number)
     require(matches(spelled, pattern), lambda row: _why_not(spelled[row].as_py(), target))
     return spelled
@@ -150,7 +149,8 @@ def _why_not(spelled: str, target: DataType) -> str:
     if not re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", spelled):
         return _LOOKS_LIKE_A_CODE
     if len(spelled.partition(".")[2]) > (target.scale or 0):
-        return f'has more decimal places than {target} holds; widen it, or ask for "f": "round({target.scale or 0})"'
+        cure = f'widen it, or ask for "f": "round({target.scale or 0})"'
+        return f"has more decimal places than {target} holds; {cure}"
     return f"is too large for {target}"
 
 

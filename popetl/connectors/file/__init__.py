@@ -1,0 +1,1 @@
+"""Local files: delimited text, JSON and Parquet."""

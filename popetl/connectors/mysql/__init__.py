@@ -1,0 +1,1 @@
+"""MySQL and MariaDB, through mysql-connector-python and LOAD DATA."""

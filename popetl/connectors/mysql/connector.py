@@ -1,0 +1,130 @@
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+from popetl.connectors.base import Batch, Source, Target, Writer
+from popetl.connectors.mysql import driver, reader
+from popetl.connectors.mysql.catalog import MysqlCatalog
+from popetl.connectors.mysql.source import MysqlSource
+from popetl.connectors.mysql.table import MysqlTable
+from popetl.connectors.mysql.writer import MysqlWriter
+from popetl.connectors.sql.connector import SqlConnector
+from popetl.dialects.mysql import Mysql
+from popetl.dialects.sql import TableName
+from popetl.model.endpoints import Connection, Endpoint
+from popetl.model.errors import ConnectionLost, Denied, StepError
+from popetl.model.schema import Column
+
+# Lost and killed connections, shutdowns, too many clients, and deadlocks.
+_PASSING = {1040, 1053, 1152, 1158, 1159, 1160, 1161, 1213, 1927, 2002, 2003, 2006, 2013, 2055, 4031}
+_DENIED = {1044, 1142, 1143, 1227}
+_CHANGE_VALUES = {"EMPTY_STRING_IS_NULL", "PAD_CHAR_TO_FULL_LENGTH", "REAL_AS_FLOAT"}
+_A_DAY = 86_400
+
+
+class MysqlConnector(SqlConnector):
+    driver_errors = driver.ERRORS
+    snapshot_statements = (
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+        "START TRANSACTION WITH CONSISTENT SNAPSHOT",
+    )
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self.loads_files = False
+        self.zone_is_utc = False
+        self.packet_bytes = 0
+
+    @cached_property
+    def dialect(self) -> Mysql:
+        return Mysql(mariadb="mariadb" in self.value("SELECT VERSION()").lower())
+
+    @property
+    def catalog(self) -> MysqlCatalog:
+        return MysqlCatalog(self)
+
+    def connect(self) -> Any:
+        given = self.connection
+        named = {"host": given.host, "port": given.port, "user": given.user, "database": given.database}
+        settings = {
+            **{key: value for key, value in named.items() if value},
+            "password": given.password or "",
+            **{key: _typed(value) for key, value in given.options.items()},
+            "charset": "utf8mb4",
+            "collation": "utf8mb4_general_ci",
+            "autocommit": True,
+            # The server may ask for any file, so none is on offer until the writer names its own folder.
+            "allow_local_infile_in_path": self._nowhere,
+        }
+        try:
+            return driver.connector.connect(**settings)
+        except (AttributeError, TypeError) as error:
+            raise StepError(f"connection {given.name!r}: {error}") from None
+
+    @cached_property
+    def _nowhere(self) -> str:
+        return self.folder
+
+    @cached_property
+    def folder(self) -> str:
+        """The only folder from which the driver sends files."""
+        return tempfile.mkdtemp(prefix="popetl-")
+
+    def tune(self) -> None:
+        ((mode, local_files, self.packet_bytes, by_statement, offsets),) = self.rows(
+            "SELECT @@sql_mode, @@local_infile, @@max_allowed_packet, @@log_bin AND @@binlog_format = 'STATEMENT', "
+            "UNIX_TIMESTAMP('2020-01-01') = 1577836800 AND UNIX_TIMESTAMP('2020-07-01') = 1593561600"
+        )
+        self.loads_files, self.zone_is_utc = bool(local_files), bool(offsets)
+        modes = {*mode.split(","), "STRICT_ALL_TABLES", "NO_AUTO_VALUE_ON_ZERO"} - _CHANGE_VALUES - {""}
+        # A reader may have to wait long for a slow target, and a lock's session for its load.
+        self.execute(
+            f"SET sql_mode = '{','.join(sorted(modes))}', net_write_timeout = {_A_DAY}, "
+            f"wait_timeout = {7 * _A_DAY}, sql_select_limit = 18446744073709551615, sql_safe_updates = 0"
+        )
+        if not by_statement:
+            # Gap locks would make steps that store their state deadlock.
+            self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+
+    def failure(self, error: Exception) -> StepError:
+        number, message = getattr(error, "errno", None), getattr(error, "msg", None) or str(error)
+        if number in _PASSING or "connection not available" in message.lower():
+            return ConnectionLost(message)
+        return Denied(message) if number in _DENIED else StepError(message)
+
+    def source(self, endpoint: Endpoint) -> Source:
+        return MysqlSource(self, endpoint)
+
+    def target(self, endpoint: Endpoint) -> Target:
+        return MysqlTable(self, endpoint)
+
+    def selected(self, column: Column) -> str:
+        return reader.selected(self.dialect.quote(column.name), column.type)
+
+    def read(self, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]:
+        return reader.batches(self, query, columns)
+
+    def writing(self, table: TableName, columns: Sequence[Column]) -> Writer:
+        return MysqlWriter(self, table, columns)
+
+    def interrupt(self) -> None:
+        if self._session is not None:
+            with closing(MysqlConnector(self.connection)) as other:
+                other.execute(f"KILL QUERY {self.session_id}")
+
+    def close(self) -> None:
+        super().close()
+        if folder := self.__dict__.pop("folder", None):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _typed(option: Any) -> Any:
+    """A URL's query holds only text."""
+    if not isinstance(option, str):
+        return option
+    return int(option) if option.isdecimal() else {"true": True, "false": False}.get(option.lower(), option)

@@ -1,0 +1,118 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import psycopg
+
+from popetl.connectors.base import Batch, Source, Target, Writer
+from popetl.connectors.postgres import reader
+from popetl.connectors.postgres.catalog import PostgresCatalog
+from popetl.connectors.postgres.source import PostgresSource
+from popetl.connectors.postgres.table import PostgresTable
+from popetl.connectors.postgres.writer import PostgresWriter
+from popetl.connectors.sql.connector import SqlConnector
+from popetl.dialects.postgres import DIALECT, Postgres
+from popetl.dialects.sql import TableName
+from popetl.model.endpoints import Connection, Endpoint
+from popetl.model.errors import ConnectionLost, Denied, StepError
+from popetl.model.schema import Column
+
+# Lost connections, shutdowns, too many clients, deadlocks and serialization failures.
+_PASSING_STATES = ("08", "57P01", "57P02", "57P03", "57P05", "53300", "40P01", "40001")
+_SETTINGS = {
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "standard_conforming_strings": "on",
+    # A scan would otherwise start wherever another one happens to be.
+    "synchronize_seqscans": "off",
+    # Compiling one bulk statement costs more than it saves.
+    "jit": "off",
+}
+
+
+class PostgresConnector(SqlConnector):
+    driver_errors = (psycopg.Error,)
+    snapshot_statements = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._snapshot = ""
+
+    @property
+    def dialect(self) -> Postgres:
+        return DIALECT
+
+    @property
+    def catalog(self) -> PostgresCatalog:
+        return PostgresCatalog(self)
+
+    def connect(self) -> psycopg.Connection[Any]:
+        given = self.connection
+        address = {"host": given.host, "port": given.port, "dbname": given.database}
+        settings: dict[str, Any] = {
+            "connect_timeout": 15,
+            "application_name": "popetl",
+            "keepalives_idle": 60,
+            **address,
+            "user": given.user,
+            "password": given.password,
+            **given.options,
+            "client_encoding": "UTF8",
+        }
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
+
+    def tune(self) -> None:
+        self.execute("; ".join(f"SET {name} = '{value}'" for name, value in _SETTINGS.items()))
+        # A dead run's long statement then ends, and frees its lock. Not every server can.
+        self.tidy("SET client_connection_check_interval = 500")
+
+    def failure(self, error: Exception) -> StepError:
+        assert isinstance(error, psycopg.Error)
+        said = (error.diag.message_primary, error.diag.message_detail)
+        message = "; ".join(filter(None, said)) or " ".join(str(error).split())
+        if error.sqlstate is None and isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
+            refused = re.search("authentication|password|does not exist|permission|pg_hba", message)
+            return StepError(message) if refused else ConnectionLost(message)
+        state = error.sqlstate or ""
+        if state.startswith(_PASSING_STATES):
+            return ConnectionLost(message)
+        return Denied(message) if state == "42501" else StepError(message)
+
+    def source(self, endpoint: Endpoint) -> Source:
+        return PostgresSource(self, endpoint)
+
+    def target(self, endpoint: Endpoint) -> Target:
+        return PostgresTable(self, endpoint)
+
+    def open_snapshot(self, shared: str = "") -> None:
+        if not self.in_transaction:
+            self._snapshot = shared
+            adopt = [f"SET TRANSACTION SNAPSHOT {DIALECT.literal(shared)}"] if shared else []
+            self.begin([*self.snapshot_statements, *adopt])
+
+    def share_snapshot(self) -> str:
+        self._snapshot = self._snapshot or self.value("SELECT pg_export_snapshot()")
+        return self._snapshot
+
+    def read(self, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]:
+        return reader.batches(self, query, columns)
+
+    def read_raw(self, query: str) -> Generator[bytes, None, None]:
+        return reader.copied(self, f"COPY ({query}) TO STDOUT (FORMAT binary)")
+
+    def raw_format(self, columns: Sequence[Column]) -> str | None:
+        # Binary COPY checks no types, and a database's own types have numbers that only it knows.
+        natives = [column.type.native for column in columns]
+        portable = all(column.type.dialect == DIALECT.name for column in columns)
+        return repr(("postgres", natives)) if portable else None
+
+    def writing(self, table: TableName, columns: Sequence[Column]) -> Writer:
+        return PostgresWriter(self, table, columns)
+
+    def interrupt(self) -> None:
+        if self._session is not None:
+            self._session.cancel_safe(timeout=5)

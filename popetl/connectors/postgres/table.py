@@ -1,0 +1,87 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from popetl.connectors.base import Write
+from popetl.connectors.filelock import wait_for_lock
+from popetl.connectors.postgres.catalog import oid_of
+from popetl.connectors.postgres.views import around_views
+from popetl.connectors.sql.table import SqlTable
+from popetl.dialects.sql import TableName
+from popetl.model.schema import Column, Schema
+
+# The server takes a moment to notice that a run has died.
+_GRACE_SECONDS = 1.5
+_VIEWS = """
+SELECT DISTINCT ev_class::regclass::text FROM pg_depend JOIN pg_rewrite ON pg_rewrite.oid = objid
+WHERE classid = 'pg_rewrite'::regclass AND refobjid = {0} AND ev_class <> {0} ORDER BY 1"""
+_GRANTEES = """
+SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE pg_get_userbyid(grantee) END
+FROM pg_class, aclexplode(relacl) WHERE pg_class.oid = {} AND grantee <> relowner ORDER BY 1"""
+
+
+class PostgresTable(SqlTable):
+    shared_stage = "UNLOGGED TABLE"
+
+    @contextmanager
+    def lock(self, wait: float) -> Iterator[None]:
+        key = int(self.digest[:15], 16)
+        attempt = f"SELECT pg_try_advisory_lock({key})"
+        wait_for_lock(lambda: bool(self.connector.value(attempt)), self.label, max(wait, _GRACE_SECONDS))
+        try:
+            yield
+        finally:
+            self.connector.tidy(f"SELECT pg_advisory_unlock({key})")
+
+    @contextmanager
+    def loading(self, write: Write) -> Iterator[None]:
+        if any(column.type.native == "money" for column in write.columns):
+            # Elsewhere a point may group thousands.
+            self.connector.execute("SET lc_monetary = 'C'")
+        yield
+
+    def stage_preparation(self, stage: TableName, keys: Sequence[Column]) -> list[str]:
+        return [f"ANALYZE {self.dialect.table(stage)} ({self.dialect.names(key.name for key in keys)})"]
+
+    def creation(self, schema: Schema) -> list[str]:
+        self.dialect.check_name("schema", self.table.schema)
+        namespace = self.dialect.quote(self.table.schema)
+        if self.connector.value(f"SELECT to_regnamespace({self.dialect.literal(namespace)})"):
+            return super().creation(schema)
+        # Steps that run side by side may each find the schema missing.
+        turn = "SELECT pg_advisory_xact_lock(hashtext('popetl schema'))"
+        return [turn, f"CREATE SCHEMA IF NOT EXISTS {namespace}", *super().creation(schema)]
+
+    def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]:
+        existing = self.describe()
+        assert existing is not None
+        actions = []
+        for column in changed:
+            name, old, spelling = self.dialect.quote(column.name), existing[column.name], column.type.native
+            if old.type.native != spelling:
+                value = f"{name}::int" if old.type.native == "boolean" and spelling != "text" else name
+                actions.append(f"ALTER COLUMN {name} TYPE {spelling} USING {value}::{spelling}")
+            if column.nullable and not old.nullable:
+                actions.append(f"ALTER COLUMN {name} DROP NOT NULL")
+        actions += (f"ADD COLUMN {self.dialect.column_definition(column, schema)}" for column in added)
+        alteration = f"ALTER TABLE {self.quoted}\n  " + ",\n  ".join(actions)
+        retyped = [column.name for column in changed if existing[column.name].type.native != column.type.native]
+        drops, creations = around_views(self.connector, self.table, retyped)
+        return [*drops, alteration, *creations]
+
+    def dependents(self) -> list[str]:
+        oid = oid_of(self.table)
+        triggers = f"SELECT tgname FROM pg_trigger WHERE tgrelid = {oid} AND NOT tgisinternal ORDER BY 1"
+        listings = {
+            "the view {} will read the archive": _VIEWS.format(oid),
+            "the grants to {} stay with the archive": _GRANTEES.format(oid),
+            "the trigger {} stays with the archive": triggers,
+        }
+        return [
+            *(text.format(name) for text, query in listings.items() for (name,) in self.connector.rows(query)),
+            *(
+                f"the foreign key of {reference.child.name} will refer to the archive"
+                for reference in self.connector.catalog.references(self.table)
+            ),
+        ]

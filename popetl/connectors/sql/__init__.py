@@ -1,0 +1,1 @@
+"""What all SQL databases share: reading, staging, merging and state."""

@@ -1,0 +1,158 @@
+"""A session with a SQL database."""
+
+from __future__ import annotations
+
+import logging
+from abc import abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from popetl.connectors.base import Batch, Connector, Writer
+from popetl.dialects.sql import SqlDialect, TableName
+from popetl.model.endpoints import Connection
+from popetl.model.errors import ConnectionLost, StepError, Unreachable
+from popetl.model.schema import Column
+
+if TYPE_CHECKING:
+    from popetl.connectors.sql.catalog import Catalog
+
+log = logging.getLogger("popetl")
+
+
+class SqlConnector(Connector):
+    """Values reach a statement as the dialect's literals, so no driver ever looks for placeholders."""
+
+    driver_errors: ClassVar[tuple[type[Exception], ...]]
+    begin_statement: ClassVar[str] = "BEGIN"
+    snapshot_statements: ClassVar[tuple[str, ...]]
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._session: Any = None
+        self.in_transaction = False
+
+    @property
+    @abstractmethod
+    def dialect(self) -> SqlDialect: ...
+
+    @property
+    @abstractmethod
+    def catalog(self) -> Catalog: ...
+
+    @abstractmethod
+    def connect(self) -> Any:
+        """The driver's connection in autocommit, with the server's own settings."""
+
+    def tune(self) -> None:
+        """Sets what exact reading and writing depend on."""
+
+    @abstractmethod
+    def failure(self, error: Exception) -> StepError:
+        """A driver's error as one of ours, with the server's message."""
+
+    def selected(self, column: Column) -> str:
+        """The expression that gives a column's values in the form that `read` expects."""
+        return self.dialect.quote(column.name)
+
+    @abstractmethod
+    def read(self, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]: ...
+
+    def read_raw(self, query: str) -> Generator[bytes, None, None]:
+        raise NotImplementedError
+
+    def raw_format(self, columns: Sequence[Column]) -> str | None:
+        return None
+
+    @abstractmethod
+    def writing(self, table: TableName, columns: Sequence[Column]) -> Writer: ...
+
+    def share_snapshot(self) -> str:
+        """Names the open snapshot for other sessions, if the system can."""
+        return ""
+
+    def open_snapshot(self, shared: str = "") -> None:
+        if not self.in_transaction:
+            self.begin(self.snapshot_statements)
+
+    def open_session(self) -> Any:
+        try:
+            return self.connect()
+        except self.driver_errors as error:
+            failure = self.failure(error)
+            kind = Unreachable if isinstance(failure, ConnectionLost) else StepError
+            raise kind(f"cannot connect to {self.connection.name!r}: {failure}") from None
+
+    @property
+    def session(self) -> Any:
+        if self._session is None:
+            self._session = self.open_session()
+            self.tune()
+        return self._session
+
+    def check(self) -> None:
+        self.rows("SELECT 1")
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except self.driver_errors as error:
+            raise self.failure(error) from None
+
+    def _send(self, statement: str) -> tuple[int, list[Any]]:
+        cursor = self.session.cursor()
+        cursor.execute(statement)
+        rows = cursor.fetchall() if cursor.description else []
+        return cursor.rowcount, rows
+
+    def _run(self, statement: str) -> tuple[int, list[Any]]:
+        log.debug("%s: %.2000s", self.connection.name, statement)
+        with self.translating():
+            return self._send(statement)
+
+    def execute(self, statement: str) -> int:
+        """Returns the number of rows affected."""
+        return self._run(statement)[0]
+
+    def rows(self, query: str) -> list[Any]:
+        return self._run(query)[1]
+
+    def value(self, query: str) -> Any:
+        rows = self.rows(query)
+        return rows[0][0] if rows else None
+
+    def begin(self, statements: Sequence[str] = ()) -> None:
+        for statement in statements or (self.begin_statement,):
+            self.execute(statement)
+        self.in_transaction = True
+
+    def commit(self) -> None:
+        self.execute("COMMIT")
+        self.in_transaction = False
+
+    def rollback(self) -> None:
+        if self.in_transaction:
+            self.in_transaction = False
+            self.tidy("ROLLBACK")
+
+    def tidy(self, statement: str) -> None:
+        """Cleans up without hiding the failure that led here. The next run sweeps what is left."""
+        if self._session is not None:
+            with suppress(StepError):
+                self.execute(statement)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.begin()
+        try:
+            yield
+            self.commit()
+        finally:
+            self.rollback()
+
+    def close(self) -> None:
+        session, self._session, self.in_transaction = self._session, None, False
+        if session is not None:
+            with suppress(*self.driver_errors):
+                session.close()

@@ -1,0 +1,83 @@
+"""One load into a table: straight in where that is safe, else by way of a staging table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from popetl.connectors.base import Connector, Counts, Load, Sink, Write, Writer
+from popetl.connectors.sql.connector import SqlConnector
+from popetl.connectors.sql.publish import Publisher
+from popetl.connectors.sql.stage import Stage
+from popetl.dialects.sql import TableName
+from popetl.model.schema import Column
+from popetl.model.state import TargetState
+
+if TYPE_CHECKING:
+    from popetl.connectors.sql.table import SqlTable
+
+
+@dataclass(frozen=True)
+class StageSink(Sink):
+    table: TableName
+    columns: tuple[Column, ...]
+
+    @contextmanager
+    def open(self, connector: Connector) -> Iterator[Writer]:
+        assert isinstance(connector, SqlConnector)
+        with connector.transaction():
+            yield connector.writing(self.table, self.columns)
+
+
+class SqlLoad(Load):
+    def __init__(self, table: SqlTable, write: Write) -> None:
+        self._table = table
+        self._connector = table.connector
+        self._write = write
+        self._deleted = 0
+        self._stage: Stage | None = None
+        deletes = write.replace or (write.merge is not None and write.merge.delete_missing)
+        self._references = self._connector.catalog.references(table.table) if deletes else []
+        in_sql = write.merge or write.where or write.window or write.seq or self._references
+        with ExitStack() as cleanup:
+            cleanup.enter_context(table.loading(write))
+            if in_sql or table.must_stage(write):
+                # Rows are numbered in the order in which one writer stages them.
+                shared = write.parallel and not write.seq
+                self._stage = cleanup.enter_context(Stage(table, write.columns, write.id, shared=shared))
+            self._cleanup = cleanup.pop_all()
+
+    def sink(self) -> Sink | None:
+        if self._stage is None or not self._stage.shared or self._write.seq:
+            return None
+        return StageSink(self._stage.name, self._write.columns)
+
+    def writer(self) -> AbstractContextManager[Writer]:
+        if self._stage:
+            return StageSink(self._stage.name, self._write.columns).open(self._connector)
+        self._make_room()
+        return nullcontext(self._connector.writing(self._table.table, self._write.columns))
+
+    def _make_room(self) -> None:
+        if not self._connector.in_transaction:
+            self._connector.begin()
+            if self._write.replace:
+                # TRUNCATE would hide the old rows from readers, skip triggers, and commit in MySQL.
+                self._deleted = self._connector.execute(f"DELETE FROM {self._table.quoted}")
+
+    def apply(self, rows: int) -> Counts:
+        if self._stage:
+            return Publisher(self._table, self._write, self._references).publish(self._stage, rows)
+        self._make_room()
+        return Counts(inserted=rows, deleted=self._deleted)
+
+    def commit(self, state: TargetState | None) -> None:
+        if state is not None:
+            self._table.store.write(state)
+        self._connector.commit()
+
+    def close(self) -> None:
+        self._connector.rollback()
+        self._cleanup.close()

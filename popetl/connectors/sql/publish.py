@@ -1,0 +1,239 @@
+"""From a staging table into the target, as set operations in one transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC
+from typing import TYPE_CHECKING, cast
+
+from popetl.connectors.base import Counts, Write
+from popetl.connectors.sql.catalog import Reference
+from popetl.connectors.sql.stage import Stage, spelled
+from popetl.dialects.sql import users_condition, where
+from popetl.model import types
+from popetl.model.errors import StepError
+from popetl.model.modes import VALID_FROM, VALID_TO, Merge
+from popetl.model.schema import Column, match_name
+from popetl.model.types import Kind
+
+if TYPE_CHECKING:
+    from popetl.connectors.sql.table import SqlTable
+
+
+class Publisher:
+    def __init__(self, table: SqlTable, write: Write, references: Sequence[Reference]) -> None:
+        self._table = table
+        self._target = table.quoted
+        self._dialect = table.dialect
+        self._connector = table.connector
+        self._write = write
+        self._references = references
+        self._schema = write.structure
+        self._columns = {column.name: column for column in write.columns}
+        self._merge = write.merge or Merge(keys=self._referenced_key())
+        self._keys = [self._columns[name] for name in self._merge.keys]
+        self._compared = [c for c in write.columns if c.name not in (*self._merge.keys, *write.volatile)]
+        self._scope = [users_condition(write.where), self._dialect.within(write.window) if write.window else ""]
+        self._last_seq = write.last_seq
+        self._null_keys: set[str] = set()
+        self._staged = ""
+
+    def _referenced_key(self) -> tuple[str, ...]:
+        """Replacing rows that others refer to is a merge on the key that they use."""
+        keys = (reference.parent_columns for reference in self._references)
+        return next((key for key in keys if all(name in self._columns for name in key)), ())
+
+    def publish(self, stage: Stage, rows: int) -> Counts:
+        """Leaves its transaction open."""
+        everything = stage.quoted
+        self._check(stage)
+        self._staged = stage.quoted
+        self._connector.begin()
+        if self._write.landing:
+            self._land(everything)
+        if self._merge.keep_on_null:
+            self._fill_blanks()
+        if self._keys:
+            inserted, updated, deleted = self._upsert(rows)
+        else:
+            deleted = self._delete(self._scope) if self._write.replace else 0
+            inserted, updated = self._insert([]), 0
+        return Counts(inserted, updated, deleted, self._last_seq)
+
+    def _check(self, stage: Stage) -> None:
+        key = [self._columns[name] for name in self._schema.primary_key if name in self._columns]
+        shown = self._keys or key or self._write.columns[:4]
+        for condition, what in zip(self._scope, ("the target's where", "the window"), strict=True):
+            if condition:
+                stage.require_within(condition, what, shown)
+        if not self._keys:
+            return
+        repeated = stage.repeated_key(self._keys)
+        if repeated and self._write.merge:
+            stage.collapse(self._keys, self._compared, self._columns.get(self._merge.order_by))
+            repeated = stage.repeated_key(self._keys)
+        if repeated:
+            cure = 'add "order_by" to the merge, naming the column whose greatest value wins'
+            if self._merge.order_by:
+                cure = f"they tie on {self._merge.order_by!r}, so add to the keys or order by another column"
+            if not self._write.merge:
+                cure = "a key that other tables refer to must be unique"
+            raise StepError(f"{self._table.label}: several rows with {repeated} conflict; {cure}")
+        self._null_keys = stage.with_nulls(self._keys)
+        for statement in self._table.stage_preparation(stage.name, self._keys):
+            self._connector.execute(statement)
+
+    def _land(self, everything: str) -> None:
+        landing = cast("SqlTable", self._write.landing)
+        schema = landing.describe()
+        assert schema is not None
+        theirs = self._dialect.names(match_name(name, schema.names) or name for name in self._columns)
+        self._connector.execute(f"DELETE FROM {landing.quoted}")
+        self._connector.execute(
+            f"{self._dialect.insert} INTO {landing.quoted} ({theirs}){self._dialect.insert_option} "
+            f"SELECT {self._dialect.names(self._columns)} FROM {everything}"
+        )
+
+    # Beside the target, the staged columns go by other names, so that a user's `where` is never ambiguous.
+
+    def _renamed(self, table: str, conditions: Sequence[str] = ()) -> str:
+        selection = ", ".join(f"{self._dialect.quote(name)} AS _popetl_{at}" for at, name in enumerate(self._columns))
+        return f"(SELECT {selection} FROM {table}{where(conditions)}) AS _popetl_other"
+
+    def _other(self, name: str) -> str:
+        return f"_popetl_other._popetl_{list(self._columns).index(name)}"
+
+    def _own(self, name: str, table: str = "") -> str:
+        return f"{table or self._target}.{self._dialect.quote(name)}"
+
+    def _same_key(self, table: str = "") -> list[str]:
+        return [
+            self._dialect.same_key(
+                self._own(key.name, table), self._other(key.name), key.type, nulls=key.name in self._null_keys
+            )
+            for key in self._keys
+        ]
+
+    def _history_column(self, name: str) -> Column:
+        column = self._schema.find(name)
+        assert column is not None
+        return column
+
+    def _now(self, column: Column) -> str:
+        moment = self._write.started.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S.%f")
+        return self._dialect.moment(moment, column.type)
+
+    @property
+    def _current(self) -> list[str]:
+        return [f"{self._dialect.quote(self._history_column(VALID_TO).name)} IS NULL"] * self._merge.history
+
+    @property
+    def _candidates(self) -> list[str]:
+        """The target's rows that an incoming one may match: any, if the key is unique in the whole table."""
+        key = self._schema.primary_key
+        unique = not self._write.merge or (key and set(key) <= set(self._merge.keys))
+        return self._current + ([] if unique else self._scope)
+
+    def _upsert(self, rows: int) -> tuple[int, int, int]:
+        deletes = self._merge.delete_missing or not self._write.merge
+        # Rows that refer to their own table can go only once the others have let go of them.
+        delete_last = any(reference.child == self._table.table for reference in self._references)
+        matched = f"SELECT 1 FROM {self._renamed(self._staged)}{where(self._same_key())}"
+        missing = [*self._scope, *self._current, f"NOT EXISTS ({matched})"]
+        known = f"SELECT 1 FROM {self._target}{where([*self._same_key(), *self._candidates])}"
+        new = [f"NOT EXISTS ({known})"]
+        if delete_last and not self._merge.history:
+            inserted, updated = self._insert(new), self._update()
+            return inserted, updated, self._delete(missing) if deletes else 0
+        deleted = self._delete(missing) if deletes else 0
+        updated = self._update() if rows else 0
+        inserted = self._insert(new) if rows else 0
+        return inserted - updated * self._merge.history, updated, deleted
+
+    def _fill_blanks(self) -> None:
+        changes = {}
+        for column in self._compared:
+            new, old = self._own(column.name, self._staged), self._other(column.name)
+            is_text = column.type.kind is Kind.TEXT and not column.type.choices
+            blank = f"{new} IS NULL" + (f" OR {self._dialect.is_empty(new)}" if is_text else "")
+            changes[column.name] = f"CASE WHEN {blank} THEN {old} ELSE {new} END"
+        if changes:
+            target = self._renamed(self._target, self._candidates)
+            self._connector.execute(
+                self._dialect.update_from(self._staged, changes, target, self._same_key(self._staged))
+            )
+
+    def _update(self) -> int:
+        # A replacement brings every column up to date; a merge does not compare those that always differ.
+        others = [column for column in self._write.columns if column.name not in self._merge.keys]
+        compared = self._compared if self._write.merge else others
+        if not compared:
+            return 0
+        differs = (self._dialect.differs(self._own(c.name), self._other(c.name), c.type) for c in compared)
+        conditions = [*self._same_key(), *self._candidates, " OR ".join(differs)]
+        if self._write.keep_newer and (order := self._columns.get(self._merge.order_by)):
+            old, new = self._own(order.name), self._other(order.name)
+            conditions.append(f"{old} IS NULL OR {self._dialect.ordered(old, order.type)} <= {new}")
+        changes = {column.name: self._other(column.name) for column in others}
+        if self._merge.history:
+            valid_to = self._history_column(VALID_TO)
+            changes = {valid_to.name: self._now(valid_to)}
+        return self._connector.execute(
+            self._dialect.update_from(self._target, changes, self._renamed(self._staged), conditions)
+        )
+
+    def _insert(self, conditions: Sequence[str]) -> int:
+        values = {name: self._other(name) for name in self._columns}
+        if self._merge.history:
+            valid_from = self._history_column(VALID_FROM)
+            values[valid_from.name] = self._now(valid_from)
+        if seq := self._write.seq:
+            last = self._number_before_first()
+            order = ", ".join(self._other(key.name) for key in self._keys if key.type.kind is not Kind.JSON)
+            values[seq.column] = f"{last} + {seq.step} * {self._dialect.row_number(order)}"
+        inserted = self._connector.execute(
+            f"{self._dialect.insert} INTO {self._target} ({self._dialect.names(values)})"
+            f"{self._dialect.insert_option} SELECT {', '.join(values.values())} "
+            f"FROM {self._renamed(self._staged)}{where(conditions)}"
+        )
+        if seq and inserted:
+            self._last_seq = last + seq.step * inserted
+        return inserted
+
+    def _number_before_first(self) -> int:
+        seq = self._write.seq
+        assert seq is not None
+        furthest = max if seq.step > 0 else min
+        column = self._dialect.ordered(self._dialect.quote(seq.column), self._schema[seq.column].type)
+        held = self._connector.value(f"SELECT {furthest.__name__}({column}) FROM {self._target}")
+        used = [int(number) for number in (held, self._last_seq) if number is not None]
+        return furthest([*used, seq.start - seq.step])
+
+    def _delete(self, conditions: Sequence[str]) -> int:
+        if self._merge.history:
+            valid_to = self._history_column(VALID_TO)
+            closing = f"{self._dialect.quote(valid_to.name)} = {self._now(valid_to)}"
+            return self._connector.execute(f"UPDATE {self._target} SET {closing}{where(conditions)}")
+        for reference in self._references:
+            self._require_unreferenced(reference, conditions)
+        return self._connector.execute(f"DELETE FROM {self._target}{where(conditions)}")
+
+    def _require_unreferenced(self, reference: Reference, going: Sequence[str]) -> None:
+        dialect = self._dialect
+        staying = []
+        if reference.child == self._table.table:
+            if not self._keys:
+                return
+            staying = [f"EXISTS (SELECT 1 FROM {self._renamed(self._staged)}{where(self._same_key('child'))})"]
+        key = ", ".join(self._own(name) for name in reference.parent_columns)
+        referred = ", ".join(self._own(name, "child") for name in reference.child_columns)
+        children = f"SELECT {referred} FROM {dialect.table(reference.child)} AS child{where(staying)}"
+        held = self._connector.rows(
+            f"SELECT {key} FROM {self._target}{where([*going, f'({key}) IN ({children})'])} LIMIT 1"
+        )
+        if held:
+            columns = [Column(name, types.UNKNOWN) for name in reference.parent_columns]
+            raise StepError(
+                f"{self._table.label}: the row with {spelled(columns, held[0])} is no longer in the source, "
+                f"but {reference.child.name} still refers to it; remove those rows first, or use a merge"
+            )

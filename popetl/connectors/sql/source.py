@@ -1,0 +1,121 @@
+"""Reading a table or a query, whole or in slices."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
+
+import pyarrow as pa
+
+from popetl.connectors.base import Batch, Connector, FilteringSource, Slice
+from popetl.connectors.sql.connector import SqlConnector
+from popetl.dialects.sql import TableName, users_condition, where
+from popetl.model.endpoints import Endpoint
+from popetl.model.errors import StepError
+from popetl.model.modes import Span
+from popetl.model.schema import Column, Schema, suggest
+from popetl.values.text import to_text
+
+
+@dataclass(frozen=True)
+class SqlSlice(Slice):
+    query: str
+    columns: tuple[Column, ...]
+    snapshot: str
+
+    def batches(self, connector: Connector) -> Generator[Batch, None, None]:
+        return self._joined(connector).read(self.query, self.columns)
+
+    def raw_blocks(self, connector: Connector) -> Generator[bytes, None, None]:
+        return self._joined(connector).read_raw(self.query)
+
+    def _joined(self, connector: Connector) -> SqlConnector:
+        assert isinstance(connector, SqlConnector)
+        connector.open_snapshot(self.snapshot)
+        return connector
+
+
+class SqlSource(FilteringSource):
+    def __init__(self, connector: SqlConnector, endpoint: Endpoint) -> None:
+        self.connector = connector
+        self.dialect = dialect = connector.dialect
+        self.table: TableName | None = None
+        self.conditions: tuple[str, ...] = (users_condition(endpoint.where),)
+        if endpoint.query:
+            self.relation = f"{dialect.subquery(endpoint.query)} AS _popetl_query"
+            self._schema = _unconstrained(connector.catalog.describe_query(endpoint.query))
+            return
+        self.table = connector.catalog.resolve(endpoint.object)
+        self.relation = dialect.table(self.table)
+        schema = connector.catalog.describe(self.table)
+        if schema is None:
+            others = connector.catalog.tables(self.table.schema)
+            raise StepError(f"the source {endpoint} does not exist; {suggest(self.table.name, others)}")
+        self._schema = schema
+
+    def schema(self) -> Schema:
+        return self._schema
+
+    def select(self, selection: str, *conditions: str) -> str:
+        return f"SELECT {selection} FROM {self.relation}{where((*self.conditions, *conditions))}"
+
+    def shares(self, parts: int) -> list[str]:
+        """Conditions that divide the rows."""
+        return [""]
+
+    def key_ranges(self, key: str, parts: int) -> list[str]:
+        """Even ranges of an indexed integer that is never NULL. The first and the last are open."""
+        low, high = (self.connector.value(f"SELECT {end}({key}) FROM {self.relation}") for end in ("MIN", "MAX"))
+        if low is None:
+            return [""]
+        return ranges(key, sorted({low + (high - low + 1) * part // parts for part in range(1, parts)}))
+
+    def cut(self, columns: Sequence[Column], parts: int) -> Sequence[Slice]:
+        self.connector.open_snapshot()
+        selection = ", ".join(map(self.connector.selected, columns))
+        snapshot = self.connector.share_snapshot()
+        return [
+            SqlSlice(self.select(selection, share), tuple(columns), snapshot)
+            for share in (self.shares(parts) if parts > 1 and self.table else [""])
+        ]
+
+    def raw_format(self, columns: Sequence[Column]) -> str | None:
+        return self.connector.raw_format(columns)
+
+    def within(self, span: Span) -> Self:
+        part = copy(self)
+        part.conditions = (*self.conditions, self.dialect.within(span))
+        return part
+
+    def extreme(self, span: Span, *, greatest: bool) -> str | None:
+        self.connector.open_snapshot()
+        column = Column(span.column, span.type)
+        # Qualified, the name cannot mean the selected expression.
+        qualified = f"{self.relation if self.table else '_popetl_query'}.{self.dialect.quote(span.column)}"
+        order = self.dialect.ordered(qualified, span.type) + (" DESC" if greatest else "")
+        query = self.select(self.connector.selected(column), self.dialect.within(span))
+        for batch in list(self.connector.read(f"{query} ORDER BY {order} LIMIT 1", [column])):
+            values = batch.data.column(0)
+            bound: str = to_text(values.cast(pa.float64()) if values.type == pa.float32() else values)[0].as_py()
+            return bound
+        return None
+
+    def close(self) -> None:
+        self.connector.rollback()
+
+
+def ranges(key: str, bounds: Sequence[object]) -> list[str]:
+    return [
+        " AND ".join(f"{key} {sign} {bound}" for sign, bound in ((">=", low), ("<", high)) if bound is not None)
+        for low, high in pairwise((None, *bounds, None))
+    ]
+
+
+def _unconstrained(schema: Schema) -> Schema:
+    for name in schema.names:
+        if schema.names.count(name) > 1:
+            raise StepError(f"the query gives two columns the name {name!r}; give one another with AS")
+    return Schema(tuple(replace(column, nullable=True) for column in schema.columns))

@@ -1,0 +1,115 @@
+"""A table that holds one load's rows until they are published."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+from popetl.model.errors import Denied, StepError
+from popetl.model.schema import Column
+
+if TYPE_CHECKING:
+    from popetl.connectors.sql.table import SqlTable
+
+_TEMPORARY = "TEMPORARY TABLE"
+
+
+class Stage:
+    """It has the target's types and collations, and none of its constraints."""
+
+    def __init__(self, table: SqlTable, columns: Sequence[Column], load_id: str, *, shared: bool) -> None:
+        self._table = table
+        self._connector = table.connector
+        self._dialect = table.dialect
+        self._columns = columns
+        self._id = load_id
+        self._made: list[str] = []
+        self.shared = shared and bool(table.shared_stage)
+        try:
+            self._create()
+        except Denied:
+            # An account may be allowed one kind of table and not the other.
+            self.shared = not self.shared
+            self._create()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for made in self._made:
+            self._connector.tidy(f"DROP TABLE {made}")
+
+    def _create(self) -> None:
+        name = self._table.table.sibling(f"{self._table.stage_prefix}{self._id[:16]}_{len(self._made)}")
+        self.name = name if self.shared else self._dialect.temporary(name)
+        self.quoted = self._dialect.table(self.name)
+        # The outer join drops NOT NULL, which MySQL would copy.
+        selection = ", ".join(f"model.{name} AS {name}" for name in self._quoted(self._columns))
+        self._connector.execute(
+            f"CREATE {self._table.shared_stage if self.shared else _TEMPORARY} {self.quoted} AS "
+            f"SELECT {selection} FROM (SELECT 1 AS _popetl_one) AS one "
+            f"LEFT JOIN {self._table.quoted} AS model ON 1 = 0 LIMIT 0"
+        )
+        self._made.append(self.quoted)
+
+    def _quoted(self, columns: Sequence[Column]) -> list[str]:
+        return [self._dialect.quote(column.name) for column in columns]
+
+    def _grouping(self, columns: Sequence[Column]) -> str:
+        dialect = self._dialect
+        return ", ".join(dialect.grouped(dialect.quote(column.name), column.type) for column in columns)
+
+    def require_within(self, condition: str, what: str, shown: Sequence[Column]) -> None:
+        # Under the target's own name, a condition may qualify its columns.
+        outside = self._connector.rows(
+            f"SELECT {', '.join(self._quoted(shown))} FROM {self.quoted} AS "
+            f"{self._dialect.quote(self._table.name)} WHERE ({condition}) IS NOT TRUE LIMIT 1"
+        )
+        if outside:
+            raise StepError(
+                f"{self._table.label}: the row with {spelled(shown, outside[0])} lies outside {what}; "
+                "filter the source to match it"
+            )
+
+    def repeated_key(self, keys: Sequence[Column]) -> str | None:
+        grouping = self._grouping(keys)
+        if not self._connector.rows(
+            f"SELECT 1 FROM {self.quoted} GROUP BY {grouping} HAVING COUNT(*) > 1 LIMIT 1"
+        ):
+            return None
+        names = ", ".join(self._quoted(keys))
+        (key,) = self._connector.rows(
+            f"SELECT {names} FROM (SELECT {names}, COUNT(*) OVER (PARTITION BY {grouping}) AS _popetl_copies "
+            f"FROM {self.quoted}) AS counted WHERE _popetl_copies > 1 LIMIT 1"
+        )
+        return spelled(keys, key)
+
+    def collapse(self, keys: Sequence[Column], compared: Sequence[Column], latest: Column | None) -> None:
+        """Keeps one of each set of identical rows, and of each key those with the greatest `latest`."""
+        everything, names = self.quoted, ", ".join(self._quoted(self._columns))
+        rank = "1"
+        if latest:
+            order = self._dialect.quote(latest.name)
+            rank = (
+                f"RANK() OVER (PARTITION BY {self._grouping(keys)} ORDER BY "
+                f"CASE WHEN {order} IS NULL THEN 1 ELSE 0 END, {self._dialect.ordered(order, latest.type)} DESC)"
+            )
+        self._create()
+        self._connector.execute(
+            f"INSERT INTO {self.quoted} ({names}) SELECT {names} FROM (SELECT {names}, {rank} AS _popetl_rank, "
+            f"ROW_NUMBER() OVER (PARTITION BY {self._grouping([*keys, *compared])}) AS _popetl_copy "
+            f"FROM {everything}) AS ranked WHERE _popetl_rank = 1 AND _popetl_copy = 1"
+        )
+
+    def with_nulls(self, keys: Sequence[Column]) -> set[str]:
+        nullable = [key for key in keys if key.nullable]
+        if not nullable:
+            return set()
+        counts = ", ".join(f"COUNT(*) - COUNT({name})" for name in self._quoted(nullable))
+        (nulls,) = self._connector.rows(f"SELECT {counts} FROM {self.quoted}")
+        return {key.name for key, count in zip(nullable, nulls, strict=True) if count}
+
+
+def spelled(columns: Sequence[Column], values: Sequence[object]) -> str:
+    shown = ("NULL" if value is None else repr(value) if isinstance(value, str) else value for value in values)
+    return ", ".join(f"{column.name}={value!s:.80}" for column, value in zip(columns, shown, strict=True))

@@ -1,0 +1,69 @@
+"""The table `_popetl_state`: one JSON document a target, beside it in its schema."""
+
+from __future__ import annotations
+
+from popetl.connectors.sql.connector import SqlConnector
+from popetl.dialects.sql import TableName
+from popetl.model import types
+from popetl.model.errors import ConnectionLost, StepError
+from popetl.model.schema import Column, Schema
+from popetl.model.state import STATE_VERSION, TargetState, require_known_version
+
+# Servers limit the size of a statement, so a long document is stored in parts.
+_PART_CHARACTERS = 250_000
+_LAYOUT = Schema(
+    (
+        Column("target", types.text(255), nullable=False),
+        Column("part", types.integer(32), nullable=False),
+        Column("version", types.integer(32), nullable=False),
+        Column("state", types.TEXT, nullable=False),
+    ),
+    primary_key=("target", "part"),
+)
+
+
+class StateStore:
+    def __init__(self, connector: SqlConnector, target: TableName) -> None:
+        self._connector = connector
+        self._name = target.sibling("_popetl_state")
+        self._table = connector.dialect.table(self._name)
+        self._target = connector.dialect.literal(target.name)
+
+    def exists(self) -> bool:
+        return self._connector.catalog.exists(self._name)
+
+    def create(self) -> None:
+        if self.exists():
+            return
+        dialect = self._connector.dialect
+        try:
+            self._connector.execute(dialect.create_table(self._name, dialect.design(_LAYOUT)))
+        except StepError as error:
+            # Another step may have made it meanwhile.
+            if isinstance(error, ConnectionLost) or not self.exists():
+                raise type(error)(f"cannot create the table _popetl_state: {error}") from None
+
+    def read(self) -> TargetState | None:
+        if not self.exists():
+            return None
+        parts = self._connector.rows(
+            f"SELECT version, state FROM {self._table} WHERE target = {self._target} ORDER BY part"
+        )
+        if not parts:
+            return None
+        place = f"the entry for {self._target} in _popetl_state"
+        require_known_version(place, parts[0][0], STATE_VERSION)
+        return TargetState.from_json("".join(text for _, text in parts), place)
+
+    def forget(self) -> None:
+        self._connector.execute(f"DELETE FROM {self._table} WHERE target = {self._target}")
+
+    def write(self, state: TargetState) -> None:
+        self.forget()
+        document = state.to_json()
+        for part, start in enumerate(range(0, len(document), _PART_CHARACTERS)):
+            text = self._connector.dialect.literal(document[start : start + _PART_CHARACTERS])
+            self._connector.execute(
+                f"INSERT INTO {self._table} (target, part, version, state) "
+                f"VALUES ({self._target}, {part}, {STATE_VERSION}, {text})"
+            )

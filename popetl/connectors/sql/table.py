@@ -1,0 +1,116 @@
+"""A table as a target: its structure, its lock and its state."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import ClassVar
+
+from popetl.connectors.base import Load, Table, Write
+from popetl.connectors.sql.connector import SqlConnector
+from popetl.connectors.sql.load import SqlLoad
+from popetl.connectors.sql.state import StateStore
+from popetl.dialects.sql import SqlDialect, TableName
+from popetl.model.endpoints import Endpoint
+from popetl.model.schema import Column, Index, Schema
+from popetl.model.state import TargetState
+
+
+class SqlTable(Table):
+    # How to create a staging table that other sessions can fill; empty where only one can write.
+    shared_stage: ClassVar[str] = "TABLE"
+
+    def __init__(self, connector: SqlConnector, endpoint: Endpoint) -> None:
+        self.connector = connector
+        self.label = str(endpoint)
+        self.table = connector.catalog.resolve(endpoint.object)
+        self.quoted = connector.dialect.table(self.table)
+        self.store = StateStore(connector, self.table)
+        # Runs that spell a missing table differently must still exclude each other.
+        self.digest = hashlib.sha256(f"{self.table.schema}\0{self.table.name.casefold()}".encode()).hexdigest()
+        self.stage_prefix = f"_popetl_stage_{self.digest[:12]}_"
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @property
+    def dialect(self) -> SqlDialect:
+        return self.connector.dialect
+
+    def describe(self, *, keeping_rows: bool = True) -> Schema | None:
+        return self.connector.catalog.describe(self.table)
+
+    def has_rows(self) -> bool:
+        return bool(self.connector.rows(f"SELECT 1 FROM {self.quoted} LIMIT 1"))
+
+    def state(self) -> TargetState | None:
+        return self.store.read()
+
+    def prepare_state(self) -> None:
+        self.store.create()
+
+    def sweep(self) -> None:
+        for name in self.connector.catalog.tables(self.table.schema, f"{self.stage_prefix}%"):
+            if name.startswith(self.stage_prefix):
+                self.connector.tidy(f"DROP TABLE {self.dialect.table(self.table.sibling(name))}")
+
+    def begin(self, write: Write) -> Load:
+        return SqlLoad(self, write)
+
+    def raw_format(self, columns: Sequence[Column]) -> str | None:
+        return self.connector.raw_format(columns)
+
+    def must_stage(self, write: Write) -> bool:
+        """Rows cannot safely go straight into the table."""
+        return False
+
+    def stage_preparation(self, stage: TableName, keys: Sequence[Column]) -> list[str]:
+        """Statements that make a filled staging table quick to join on its keys."""
+        index = Index(tuple(key.name for key in keys))
+        return [self.dialect.create_index(stage, index, Schema(tuple(keys)), f"{stage.name}_keys")]
+
+    def is_free(self, name: str) -> bool:
+        return not self.connector.catalog.exists(self.table.sibling(name))
+
+    def creation(self, schema: Schema) -> list[str]:
+        self.dialect.check_name("table", self.name)
+        return [self.dialect.create_table(self.table, schema), *self.indexing(schema.indexes, schema)]
+
+    def indexing(self, indexes: Iterable[Index], schema: Schema) -> list[str]:
+        return [self.dialect.create_index(self.table, index, schema) for index in indexes]
+
+    @abstractmethod
+    def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]: ...
+
+    def evolution(self, existing: Schema, evolved: Schema) -> list[str]:
+        known = len(existing.columns)
+        changed = [new for old, new in zip(existing.columns, evolved.columns, strict=False) if old is not new]
+        added = evolved.columns[known:]
+        return [
+            *(self.column_changes(changed, added, evolved) if changed or added else ()),
+            *self.indexing(evolved.indexes[len(existing.indexes) :], evolved),
+        ]
+
+    def archiving(self, archive: str, schema: Schema) -> list[str]:
+        return [f"ALTER TABLE {self.quoted} RENAME TO {self.dialect.quote(archive)}", *self.creation(schema)]
+
+    def alter(self, statements: Sequence[str], *, afresh: bool) -> None:
+        with self.altering():
+            for statement in statements:
+                self.connector.execute(statement)
+            if afresh and self.store.exists():
+                self.store.forget()
+
+    def altering(self) -> AbstractContextManager[None]:
+        return self.connector.transaction()
+
+    @contextmanager
+    def loading(self, write: Write) -> Iterator[None]:
+        """Session settings that last for one load."""
+        yield
+
+    def drop(self) -> None:
+        self.connector.tidy(f"DROP TABLE {self.quoted}")

@@ -1,0 +1,128 @@
+from __future__ import annotations
+
+import marshal
+import sqlite3
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from popetl.connectors.base import Batch, Source, Target, Writer
+from popetl.connectors.sql.connector import SqlConnector
+from popetl.connectors.sql.rows import flat_blocks
+from popetl.connectors.sqlite.catalog import SqliteCatalog
+from popetl.connectors.sqlite.source import SqliteSource, to_arrow
+from popetl.connectors.sqlite.table import SqliteTable
+from popetl.connectors.sqlite.writer import SqliteWriter
+from popetl.dialects.sql import TableName
+from popetl.dialects.sqlite import DECIMAL_ORDER, DIALECT, Sqlite
+from popetl.model.endpoints import Connection, Endpoint
+from popetl.model.errors import Locked, StepError
+from popetl.model.schema import Column
+from popetl.model.types import MOMENTS, NUMBERS
+
+_BUSY_SECONDS = 60
+
+
+class SqliteConnector(SqlConnector):
+    exclusive = True
+    driver_errors = (sqlite3.Error,)
+    begin_statement = "BEGIN IMMEDIATE"
+    snapshot_statements = ("BEGIN",)
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self.path = Path(connection.database or "")
+        self._interrupted = False
+
+    @property
+    def dialect(self) -> Sqlite:
+        return DIALECT
+
+    @property
+    def catalog(self) -> SqliteCatalog:
+        return SqliteCatalog(self)
+
+    def connect(self) -> sqlite3.Connection:
+        # The wait is short because it cannot be interrupted; `patiently` repeats it.
+        session = sqlite3.connect(self.path, timeout=0.2, isolation_level=None, check_same_thread=False)
+        session.create_collation(DECIMAL_ORDER, _compare_decimals)
+        return session
+
+    def tune(self) -> None:
+        self.execute("PRAGMA cache_size = -32000")
+
+    def check(self) -> None:
+        if self.path.exists():
+            self.catalog.tables("")
+        elif not self.path.parent.is_dir():
+            raise StepError(f"cannot connect to {self.connection.name!r}: there is no folder {self.path.parent}")
+
+    def failure(self, error: Exception) -> StepError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_BUSY:
+            return Locked(f"{self.path.name} is locked by another program; run again when it is done")
+        about_file = code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+        return StepError(f"{self.path}: {error}" if about_file else str(error))
+
+    def patiently(self, statement: str) -> sqlite3.Cursor:
+        deadline = time.monotonic() + float(self.connection.options.get("timeout", _BUSY_SECONDS))
+        while True:
+            try:
+                cursor: sqlite3.Cursor = self.session.execute(statement)
+                return cursor
+            except sqlite3.OperationalError as error:
+                busy = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY
+                if not busy or self._interrupted or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _send(self, statement: str) -> tuple[int, list[Any]]:
+        cursor = self.patiently(statement)
+        rows = cursor.fetchall()
+        return cursor.rowcount, rows
+
+    def source(self, endpoint: Endpoint) -> Source:
+        if not self.path.is_file():
+            raise StepError(f"the source {endpoint} does not exist: there is no file {self.path}")
+        return SqliteSource(self, endpoint)
+
+    def target(self, endpoint: Endpoint) -> Target:
+        return SqliteTable(self, endpoint)
+
+    def _blocks(self, query: str, columns: Sequence[Column] = ()) -> Iterator[list[Any]]:
+        with self.translating(), closing(self.patiently(query)) as cursor:
+            width = len(cursor.description)
+            short = {at for at, column in enumerate(columns) if column.type.kind in NUMBERS + MOMENTS}
+            yield from flat_blocks(cursor, width, sorted(set(range(width)) - short))
+
+    def read(self, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]:
+        names = [column.name for column in columns]
+        for values in self._blocks(query, columns):
+            yield Batch(pa.record_batch([to_arrow(values[at :: len(names)]) for at in range(len(names))], names))
+
+    def read_raw(self, query: str) -> Generator[bytes, None, None]:
+        # Any column may hold any value, which Arrow cannot.
+        yield from map(marshal.dumps, self._blocks(query))
+
+    def raw_format(self, columns: Sequence[Column]) -> str | None:
+        return repr(("sqlite", [column.type.native.upper() for column in columns]))
+
+    def writing(self, table: TableName, columns: Sequence[Column]) -> Writer:
+        return SqliteWriter(self, table, columns)
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        if self._session is not None:
+            self._session.interrupt()
+
+
+def _compare_decimals(left: str, right: str) -> int:
+    try:
+        return int(Decimal(left).compare(Decimal(right)))
+    except (InvalidOperation, ValueError):
+        return (left > right) - (left < right)
