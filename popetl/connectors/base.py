@@ -192,7 +192,7 @@ class Target(ABC):
     """A table or file to write. All but `describe` and `state` are called under `lock`."""
 
     @abstractmethod
-    def lock(self, wait: float) -> AbstractContextManager[None]:
+    def lock(self) -> AbstractContextManager[None]:
         """Makes this run the only writer, or raises Locked. A dead run's lock frees itself."""
 
     @abstractmethod

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,8 +14,9 @@ from pathlib import Path
 from popetl.model.errors import Locked, StepError
 
 
-def wait_for_lock(acquire: Callable[[], bool], label: str, wait: float) -> None:
-    deadline = time.monotonic() + wait
+def require_lock(acquire: Callable[[], bool], label: str, grace: float = 0) -> None:
+    """`grace` is how long the system may take to notice that the holder has died."""
+    deadline = time.monotonic() + grace
     while not acquire():
         if time.monotonic() >= deadline:
             raise Locked(f"{label} is being written by another run; let it finish, or pass --wait SECONDS")
@@ -21,7 +24,7 @@ def wait_for_lock(acquire: Callable[[], bool], label: str, wait: float) -> None:
 
 
 @contextmanager
-def locked(path: Path, label: str, wait: float) -> Iterator[None]:
+def locked(path: Path, label: str) -> Iterator[None]:
     held: list[int] = []
 
     def acquire() -> bool:
@@ -38,13 +41,23 @@ def locked(path: Path, label: str, wait: float) -> Iterator[None]:
         os.close(descriptor)
         return False
 
-    wait_for_lock(acquire, label, wait)
+    require_lock(acquire, label)
     try:
         yield
     finally:
         with suppress(OSError):
             path.unlink()
         os.close(held[0])
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A private temporary folder. Making one removes those that dead runs left."""
+    for lock in Path(tempfile.gettempdir()).glob("popetl-scratch-*/held"):
+        with suppress(StepError), locked(lock, "scratch"):
+            shutil.rmtree(lock.parent, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix="popetl-scratch-") as name, locked(Path(name, "new"), name):
+        yield Path(name, "new").rename(Path(name, "held")).parent
 
 
 def _lock(descriptor: int) -> None:

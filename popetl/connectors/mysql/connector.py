@@ -1,13 +1,13 @@
 from __future__ import annotations
 
-import shutil
-import tempfile
-from collections.abc import Generator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from popetl.connectors.base import Batch, Source, Target, Writer
+from popetl.connectors.filelock import scratch_folder
 from popetl.connectors.mysql import driver, reader
 from popetl.connectors.mysql.catalog import MysqlCatalog
 from popetl.connectors.mysql.source import MysqlSource
@@ -39,6 +39,9 @@ class MysqlConnector(SqlConnector):
         self.loads_files = False
         self.zone_is_utc = False
         self.packet_bytes = 0
+        self._session_id = 0
+        self.folder = Path()
+        self._scratch = ExitStack()
 
     @cached_property
     def dialect(self) -> Mysql:
@@ -50,6 +53,7 @@ class MysqlConnector(SqlConnector):
 
     def connect(self) -> Any:
         given = self.connection
+        self.folder = self._scratch.enter_context(scratch_folder())
         named = {"host": given.host, "port": given.port, "user": given.user, "database": given.database}
         settings = {
             **{key: value for key, value in named.items() if value},
@@ -58,24 +62,16 @@ class MysqlConnector(SqlConnector):
             "charset": "utf8mb4",
             "collation": "utf8mb4_general_ci",
             "autocommit": True,
-            # The server may ask for any file, so none is on offer until the writer names its own folder.
-            "allow_local_infile_in_path": self._nowhere,
+            # The server may ask for any file, so only this session's own are on offer.
+            "allow_local_infile_in_path": str(self.folder),
         }
         try:
             return driver.connector.connect(**settings)
         except (AttributeError, TypeError) as error:
             raise StepError(f"connection {given.name!r}: {error}") from None
 
-    @cached_property
-    def _nowhere(self) -> str:
-        return self.folder
-
-    @cached_property
-    def folder(self) -> str:
-        """The only folder from which the driver sends files."""
-        return tempfile.mkdtemp(prefix="popetl-")
-
     def tune(self) -> None:
+        self._session_id = self.session.connection_id
         ((mode, local_files, self.packet_bytes, by_statement, offsets),) = self.rows(
             "SELECT @@sql_mode, @@local_infile, @@max_allowed_packet, @@log_bin AND @@binlog_format = 'STATEMENT', "
             "UNIX_TIMESTAMP('2020-01-01') = 1577836800 AND UNIX_TIMESTAMP('2020-07-01') = 1593561600"
@@ -97,6 +93,11 @@ class MysqlConnector(SqlConnector):
             return ConnectionLost(message)
         return Denied(message) if number in _DENIED else StepError(message)
 
+    def _send(self, statement: str) -> tuple[int, list[Any]]:
+        count, rows = super()._send(statement)
+        # MySQL gives some of its catalog as bytes.
+        return count, [tuple(map(_decoded, row)) for row in rows]
+
     def source(self, endpoint: Endpoint) -> Source:
         return MysqlSource(self, endpoint)
 
@@ -112,15 +113,27 @@ class MysqlConnector(SqlConnector):
     def writing(self, table: TableName, columns: Sequence[Column]) -> Writer:
         return MysqlWriter(self, table, columns)
 
+    @contextmanager
+    def loading(self, columns: Sequence[Column]) -> Iterator[None]:
+        if not any(column.type.zoned for column in columns):
+            yield
+            return
+        # Only UTC can spell every moment, as it has no hour that comes twice.
+        zone = self.value("SELECT @@time_zone")
+        self.execute("SET time_zone = '+00:00'")
+        try:
+            yield
+        finally:
+            self.tidy(f"SET time_zone = {self.dialect.literal(zone)}")
+
     def interrupt(self) -> None:
         if self._session is not None:
             with closing(MysqlConnector(self.connection)) as other:
-                other.execute(f"KILL QUERY {self.session_id}")
+                other.execute(f"KILL QUERY {self._session_id}")
 
     def close(self) -> None:
         super().close()
-        if folder := self.__dict__.pop("folder", None):
-            shutil.rmtree(folder, ignore_errors=True)
+        self._scratch.close()
 
 
 def _typed(option: Any) -> Any:
@@ -128,3 +141,7 @@ def _typed(option: Any) -> Any:
     if not isinstance(option, str):
         return option
     return int(option) if option.isdecimal() else {"true": True, "false": False}.get(option.lower(), option)
+
+
+def _decoded(value: Any) -> Any:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes | bytearray) else value

@@ -1,7 +1,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -112,6 +113,13 @@ class PostgresConnector(SqlConnector):
 
     def writing(self, table: TableName, columns: Sequence[Column]) -> Writer:
         return PostgresWriter(self, table, columns)
+
+    @contextmanager
+    def loading(self, columns: Sequence[Column]) -> Iterator[None]:
+        if any(column.type.native == "money" for column in columns):
+            # Elsewhere a point may group thousands.
+            self.execute("SET lc_monetary = 'C'")
+        yield
 
     def interrupt(self) -> None:
         if self._session is not None:

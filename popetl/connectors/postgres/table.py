@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from popetl.connectors.base import Write
-from popetl.connectors.filelock import wait_for_lock
+from popetl.connectors.filelock import require_lock
 from popetl.connectors.postgres.catalog import oid_of
 from popetl.connectors.postgres.views import around_views
 from popetl.connectors.sql.table import SqlTable
@@ -25,21 +25,14 @@ class PostgresTable(SqlTable):
     shared_stage = "UNLOGGED TABLE"
 
     @contextmanager
-    def lock(self, wait: float) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         key = int(self.digest[:15], 16)
         attempt = f"SELECT pg_try_advisory_lock({key})"
-        wait_for_lock(lambda: bool(self.connector.value(attempt)), self.label, max(wait, _GRACE_SECONDS))
+        require_lock(lambda: bool(self.connector.value(attempt)), self.label, _GRACE_SECONDS)
         try:
             yield
         finally:
             self.connector.tidy(f"SELECT pg_advisory_unlock({key})")
-
-    @contextmanager
-    def loading(self, write: Write) -> Iterator[None]:
-        if any(column.type.native == "money" for column in write.columns):
-            # Elsewhere a point may group thousands.
-            self.connector.execute("SET lc_monetary = 'C'")
-        yield
 
     def stage_preparation(self, stage: TableName, keys: Sequence[Column]) -> list[str]:
         return [f"ANALYZE {self.dialect.table(stage)} ({self.dialect.names(key.name for key in keys)})"]

@@ -67,6 +67,11 @@ class SqlConnector(Connector):
     @abstractmethod
     def writing(self, table: TableName, columns: Sequence[Column]) -> Writer: ...
 
+    @contextmanager
+    def loading(self, columns: Sequence[Column]) -> Iterator[None]:
+        """Session settings that these columns need while they are written."""
+        yield
+
     def share_snapshot(self) -> str:
         """Names the open snapshot for other sessions, if the system can."""
         return ""

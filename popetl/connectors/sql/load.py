@@ -27,7 +27,7 @@ class StageSink(Sink):
     @contextmanager
     def open(self, connector: Connector) -> Iterator[Writer]:
         assert isinstance(connector, SqlConnector)
-        with connector.transaction():
+        with connector.loading(self.columns), connector.transaction():
             yield connector.writing(self.table, self.columns)
 
 
@@ -42,7 +42,7 @@ class SqlLoad(Load):
         self._references = self._connector.catalog.references(table.table) if deletes else []
         in_sql = write.merge or write.where or write.window or write.seq or self._references
         with ExitStack() as cleanup:
-            cleanup.enter_context(table.loading(write))
+            cleanup.enter_context(self._connector.loading(write.columns))
             if in_sql or table.must_stage(write):
                 # Rows are numbered in the order in which one writer stages them.
                 shared = write.parallel and not write.seq

@@ -125,7 +125,9 @@ class Publisher:
 
     @property
     def _current(self) -> list[str]:
-        return [f"{self._dialect.quote(self._history_column(VALID_TO).name)} IS NULL"] * self._merge.history
+        if not self._merge.history:
+            return []
+        return [f"{self._dialect.quote(self._history_column(VALID_TO).name)} IS NULL"]
 
     @property
     def _candidates(self) -> list[str]:

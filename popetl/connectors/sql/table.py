@@ -107,10 +107,5 @@ class SqlTable(Table):
     def altering(self) -> AbstractContextManager[None]:
         return self.connector.transaction()
 
-    @contextmanager
-    def loading(self, write: Write) -> Iterator[None]:
-        """Session settings that last for one load."""
-        yield
-
     def drop(self) -> None:
         self.connector.tidy(f"DROP TABLE {self.quoted}")

@@ -16,9 +16,9 @@ from popetl.model.schema import Column, Index, Schema
 class SqliteTable(SqlTable):
     shared_stage = ""
 
-    def lock(self, wait: float) -> AbstractContextManager[None]:
+    def lock(self) -> AbstractContextManager[None]:
         database = Path(self.connector.connection.database or "")
-        return locked(database.with_name(f".{database.name}.{self.digest[:12]}.lock"), self.label, wait)
+        return locked(database.with_name(f".{database.name}.{self.digest[:12]}.lock"), self.label)
 
     def must_stage(self, write: Write) -> bool:
         # The reader's lock would keep the changed pages in memory.

@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+from popetl.connectors.base import Estimate
+from popetl.connectors.sql.source import SqlSource
+from popetl.model.types import Kind
+
+_BYTES_PER_VALUE = 10
+
+
+class MysqlSource(SqlSource):
+    def estimate(self) -> Estimate:
+        if self.table is None:
+            return Estimate()
+        row_bytes = self.connector.value(
+            "SELECT avg_row_length FROM information_schema.tables WHERE table_schema = "
+            f"{self.dialect.literal(self.table.schema)} AND table_name = {self.dialect.literal(self.table.name)}"
+        )
+        if row_bytes is None:  # a view, which only some accounts may explain
+            return Estimate()
+        with self.connector.translating():
+            cursor = self.connector.session.cursor(dictionary=True)
+            cursor.execute(f"EXPLAIN FORMAT=TRADITIONAL {self.select('*')}")
+            rows = max(int(line["rows"] or 0) for line in cursor.fetchall())
+        return Estimate(rows * max(row_bytes, len(self._schema.columns) * _BYTES_PER_VALUE), rows)
+
+    def shares(self, parts: int) -> list[str]:
+        """Sessions cannot share a snapshot, so only the key, which a row keeps, gives each row once."""
+        key = self._schema.primary_key
+        data_type = self._schema[key[0]].type if key else None
+        if data_type is None or data_type.kind is not Kind.INTEGER or "int" not in data_type.native:
+            return [""]
+        return self.key_ranges(self.dialect.quote(key[0]), parts)

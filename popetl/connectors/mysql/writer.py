@@ -1,0 +1,120 @@
+"""LOAD DATA LOCAL, or INSERT where the server forbids it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popetl.connectors.base import Writer
+from popetl.connectors.sql.rows import tab_lines
+from popetl.dialects.sql import TableName
+from popetl.model.errors import ConnectionLost, Misfit, StepError
+from popetl.model.schema import Column
+from popetl.model.types import NUMBERS, DataType, Kind
+from popetl.values.text import joined_bytes, to_hex, to_text
+
+if TYPE_CHECKING:
+    from popetl.connectors.mysql.connector import MysqlConnector
+
+# About replication and deprecated syntax, not about values.
+_HARMLESS = (1287, 1592, 1681)
+_FORBIDDEN = re.compile(r"(?i)local data is disabled|local infile|used command is not allowed")
+
+
+class MysqlWriter(Writer):
+    def __init__(self, connector: MysqlConnector, table: TableName, columns: Sequence[Column]) -> None:
+        self._connector = connector
+        self._dialect = connector.dialect
+        self._table = connector.dialect.table(table)
+        self._columns = columns
+
+    def write(self, data: pa.RecordBatch) -> None:
+        spelled = [_spelled(array) for array in data]
+        if self._connector.loads_files:
+            try:
+                return self._load(spelled)
+            except StepError as error:
+                if not _FORBIDDEN.search(str(error)):
+                    raise
+                self._connector.loads_files = False
+        literals = [_literal(text, column.type) for text, column in zip(spelled, self._columns, strict=True)]
+        rows = pc.binary_join_element_wise(",(", pc.binary_join_element_wise(*literals, ","), ")", "")
+        return self._insert(rows, 0)
+
+    def _load(self, spelled: Sequence[pa.Array]) -> None:
+        fields, decoded = [], []
+        for at, column in enumerate(self._columns):
+            name, is_bit = self._dialect.quote(column.name), column.type.native.startswith("bit")
+            if is_bit or column.type.kind is Kind.BINARY:
+                decoded.append(f"{name} = CAST(@v{at} AS UNSIGNED)" if is_bit else f"{name} = UNHEX(@v{at})")
+                name = f"@v{at}"
+            fields.append(name)
+        path = self._connector.folder / "rows"
+        path.write_bytes(tab_lines(spelled))
+        self._store(
+            f"LOAD DATA LOCAL INFILE {self._dialect.literal(path.as_posix())} INTO TABLE {self._table} "
+            "CHARACTER SET utf8mb4 FIELDS TERMINATED BY X'09' ESCAPED BY X'5c' LINES TERMINATED BY X'0a' "
+            f"({', '.join(fields)})" + (f" SET {', '.join(decoded)}" if decoded else ""),
+            range(len(spelled[0])),
+        )
+
+    def _insert(self, rows: pa.Array, first: int) -> None:
+        values = joined_bytes(rows)
+        if len(values) > self._connector.packet_bytes // 2 and (half := len(rows) // 2):
+            self._insert(rows[:half], first)
+            self._insert(rows[half:], first + half)
+            return
+        if len(values) > self._connector.packet_bytes:
+            raise Misfit(first, "is too long for the server's max_allowed_packet")
+        names = self._dialect.names(column.name for column in self._columns)
+        statement = f"INSERT INTO {self._table} ({names}) VALUES {values[1:].to_pybytes().decode()}"
+        self._store(statement, range(first, first + len(rows)))
+
+    def _store(self, statement: str, rows: range) -> None:
+        """LOAD DATA LOCAL cuts, clamps and drops with only a warning, so any warning fails."""
+        try:
+            with self._connector.translating():
+                cursor = self._connector.session.cursor()
+                cursor.execute(statement)
+        except ConnectionLost:
+            raise
+        except StepError as error:
+            raise self._refusal(str(error), rows) from None
+        stored = cursor.rowcount
+        for _, code, message in self._connector.rows("SHOW WARNINGS") if cursor.warning_count else ():
+            if code not in _HARMLESS:
+                raise self._refusal(message, rows)
+        if stored < len(rows):
+            raise StepError(f"the server stored {stored} of {len(rows)} rows")
+
+    def _refusal(self, message: str, rows: range) -> Exception:
+        place = re.search(r"for column (.*) at row (\d+)$", message)
+        if place is None or int(place[2]) > len(rows):
+            return StepError(message)
+        names = (column.name for column in self._columns)
+        column = next((name for name in names if place[1].endswith((f"'{name}'", self._dialect.quote(name)))), None)
+        return Misfit(rows[int(place[2]) - 1], f"was refused: {message[: place.start()].strip()}", column)
+
+
+def _spelled(array: pa.Array) -> pa.Array:
+    if pa.types.is_binary(array.type):
+        return to_hex(array)
+    if pa.types.is_timestamp(array.type):  # the session's zone is UTC where that matters
+        return to_text(array.view(pa.timestamp(array.type.unit)))
+    # The shortest spelling of the largest float is larger than the server takes.
+    return to_text(array.cast(pa.float64()) if array.type == pa.float32() else array)
+
+
+def _literal(text: pa.Array, data_type: DataType) -> pa.Array:
+    if data_type.kind is Kind.BINARY:
+        text = pc.binary_join_element_wise("X'", text, "'", "")
+    elif data_type.kind in (Kind.TEXT, Kind.JSON, Kind.OTHER):
+        # In hexadecimal it means the same with and without NO_BACKSLASH_ESCAPES.
+        text = pc.binary_join_element_wise("_utf8mb4 X'", to_hex(text), "'", "")
+    elif data_type.kind is Kind.FLOAT or data_type.kind not in NUMBERS:
+        text = pc.binary_join_element_wise("'", text, "'", "")
+    return text.fill_null("NULL")
