@@ -1,0 +1,178 @@
+"""Reads JSON Lines and JSON arrays. Numbers keep their digits, and nested values their text."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from operator import methodcaller
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popetl.connectors.base import ROW_BYTES, Batch
+from popetl.connectors.file.reading import BOM, TOO_LONG, File, Part, Reader
+from popetl.model import types
+from popetl.model.errors import StepError
+from popetl.model.schema import Column
+from popetl.model.types import DataType, Kind
+from popetl.values.text import joined_bytes
+
+Record = dict[str, msgspec.Raw]
+_RECORDS = msgspec.json.Decoder(Record)
+# Small, as each object becomes a dictionary.
+_BLOCK_BYTES = 1 << 20
+_MOST_FIELDS = 5_000
+_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+_NOT_AN_OBJECT = "is not a JSON object, as each row must be"
+_TOO_DEEP = "is nested too deeply"
+
+
+class JsonReader(Reader):
+    sparse = True
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self._rows = 0
+        # The first characters of each field's values, which tell their JSON types.
+        self._openings: dict[str, set[str]] = {}
+        for records, _ in self._records((0, None)):
+            self._rows += len(records)
+            for name in dict.fromkeys(chain.from_iterable(records)):
+                if len(self._openings) > _MOST_FIELDS:
+                    raise StepError(f"{file.name} has more than the {_MOST_FIELDS:,} fields that a file may have")
+                first = pc.unique(pc.binary_slice(_raw(records, name), 0, 1)).cast(pa.string())
+                self._openings.setdefault(name, set()).update(first.to_pylist())
+        self.columns = tuple(Column(name, types.UNKNOWN) for name in self._openings)
+
+    def openings(self, name: str) -> set[str]:
+        return self._openings.get(name, set()) - {"n"}
+
+    def rows(self) -> int:
+        return self._rows
+
+    def parts(self, count: int) -> Sequence[Part]:
+        return self.file.line_ranges(0, count if self.file.options.format == "jsonl" else 1)
+
+    def batches(self, columns: Sequence[Column], part: Part) -> Iterator[Batch]:
+        for records, locate in self._records(part):
+            arrays = [_values(_raw(records, column.name), column.type) for column in columns]
+            yield Batch(pa.record_batch(arrays, [column.name for column in columns]), locate)
+
+    def _records(self, part: Part) -> Iterator[tuple[list[Record], Callable[[int], str]]]:
+        if self.file.options.format == "json":
+            for lines, texts in elements(self.file):
+                locate = partial(_listed_line, self.file.name, lines)
+                yield _decoded([text.encode() for text in texts], locate), locate
+            return
+        for offset, block in self._line_blocks(part):
+            self.file.require_text(block, offset)
+            rows = list(filter(bytes.strip, block.removeprefix(BOM).split(b"\n")))
+            locate = partial(self._locate, offset, len(block))
+            yield _decoded(rows, locate), locate
+
+    def _line_blocks(self, part: Part) -> Iterator[tuple[int, bytes]]:
+        offset, end = part
+        with self.file.text(offset) as stream:
+            lines = io.BufferedReader(stream)
+            while block := lines.read(_BLOCK_BYTES if end is None else min(_BLOCK_BYTES, end - offset)):
+                if not block.endswith(b"\n"):
+                    block += lines.readline(ROW_BYTES)
+                if len(block) > ROW_BYTES:
+                    raise self.file.problem(offset + block.rfind(b"\n", 0, -1) + 1, TOO_LONG)
+                yield offset, block
+                offset += len(block)
+
+    def _locate(self, offset: int, size: int, row: int) -> str:
+        with self.file.text(offset) as stream:
+            lines = stream.read(size).removeprefix(BOM).split(b"\n")
+        at = next(islice((at for at, line in enumerate(lines) if line.strip()), row, None), 0)
+        return f"line {self.file.line_at(offset) + at} of {self.file.name}"
+
+
+def elements(file: File) -> Iterator[tuple[list[int], list[str]]]:
+    """The lines and texts of an array's elements, or of objects that follow one another, in blocks."""
+    scan = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
+    # What may come next: the start, a row, a separator, or the end.
+    expected, in_array, text, line = "start", False, "", 1
+    with file.text() as stream:
+        characters = io.TextIOWrapper(stream, "utf-8", newline="")
+        while True:
+            more = characters.read(max(_BLOCK_BYTES, len(text)))
+            text += more
+            lines, texts, position, counted = [], [], 0, 0
+            while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+                line, counted, mark = line + text.count("\n", counted, position), position, text[position]
+                if (expected, mark) in (("start", "["), ("separator", ",")):
+                    expected, in_array, position = "row", True, position + 1
+                elif mark == "]" and in_array:
+                    expected, in_array, position = "end", False, position + 1
+                elif mark != "{" or expected in ("separator", "end"):
+                    what = _NOT_AN_OBJECT if expected in ("start", "row") else f"has an unexpected {mark!r}"
+                    raise StepError(f"line {line} of {file.name} {what}")
+                elif end := _element_end(scan, text, position, bool(more), file.name, line):
+                    lines.append(line)
+                    texts.append(text[position:end])
+                    expected, position = "separator" if in_array else "row", end
+                else:
+                    break
+            line, text = line + text.count("\n", counted, position), text[position:]
+            if texts:
+                yield lines, texts
+            if not more:
+                break
+    if in_array:
+        raise StepError(f"{file.name} ends before its closing ]; it may have been cut short")
+
+
+def _element_end(
+    scan: Callable[[str, int], tuple[object, int]], text: str, start: int, has_more: bool, name: str, line: int
+) -> int | None:
+    try:
+        return scan(text, start)[1]
+    except RecursionError:
+        raise StepError(f"line {line} of {name} {_TOO_DEEP}") from None
+    except json.JSONDecodeError as error:
+        if len(text) - start > ROW_BYTES:
+            raise StepError(f"line {line} of {name} {TOO_LONG}") from None
+        if has_more and (len(text) - error.pos < 16 or error.msg.startswith("Unterminated")):
+            return None
+        line += text.count("\n", start, error.pos)
+        raise StepError(f"line {line} of {name} is not valid JSON: {error.msg.removesuffix(' at')}") from None
+
+
+def _listed_line(name: str, lines: list[int], row: int) -> str:
+    return f"line {lines[row]} of {name}"
+
+
+def _decoded(rows: list[bytes], locate: Callable[[int], str]) -> list[Record]:
+    records: list[Record] = []
+    try:
+        records.extend(map(_RECORDS.decode, rows))
+    except msgspec.ValidationError:
+        cure = '; if the file is one array, set "format" to "json"'
+        raise StepError(f"{locate(len(records))} {_NOT_AN_OBJECT}{cure}") from None
+    except msgspec.DecodeError as error:
+        raise StepError(f"{locate(len(records))} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise StepError(f"{locate(len(records))} {_TOO_DEEP}") from None
+    return records
+
+
+def _raw(records: list[Record], name: str) -> pa.Array:
+    return pa.array(list(map(bytes, map(methodcaller("get", name, b"null"), records))), pa.binary())
+
+
+def _values(raw: pa.Array, data_type: DataType) -> pa.Array:
+    """Strings without their quotes, unless the column is JSON; all else as it is written."""
+    text = raw.view(pa.string())
+    text = pc.if_else(pc.equal(text, "null"), None, text)
+    is_string = pc.starts_with(text, '"').fill_null(False)
+    if data_type.kind is Kind.JSON or not is_string.true_count:
+        return text
+    listed = joined_bytes(pc.binary_join_element_wise(",", text.filter(is_string), ""))[1:].to_pybytes()
+    return pc.replace_with_mask(text, is_string, pa.array(msgspec.json.decode(b"[%b]" % listed), pa.string()))

@@ -1,0 +1,109 @@
+"""How a file is written: what its name says, and the options of its connection and step."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import PurePath
+from typing import Any
+
+from popetl.model.schema import suggest
+
+_FORMATS = {
+    **dict.fromkeys(("csv", "tsv", "tab", "psv", "txt"), "csv"),
+    **dict.fromkeys(("jsonl", "ndjson"), "jsonl"),
+    **dict.fromkeys(("parquet", "pq"), "parquet"),
+    "json": "json",
+}
+_COMPRESSIONS = {"gz": "gzip", "zst": "zstd", "bz2": "bz2"}
+_DELIMITERS = {"tsv": "\t", "tab": "\t", "psv": "|"}
+_UNREAD = ("xlsx", "xlsm", "xls", "zip", "avro", "orc", "xml")
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    format: str = "csv"
+    compression: str | None = None
+    # None: found in the file when reading, and a comma when writing.
+    delimiter: str | None = None
+    quote: str = '"'
+    header: bool = True
+    encoding: str = "utf-8"
+    skip_rows: int | None = None
+    null: tuple[str, ...] = ()
+    decimal: str = ""
+    thousands: str = ""
+    date_format: str = ""
+    empty_rows: str = "skip"
+    escape_formulas: bool = False
+
+
+OPTIONS = tuple(field.name for field in fields(FileOptions) if field.name != "compression")
+
+
+def file_options(name: str, given: Mapping[str, Any]) -> FileOptions:
+    """Raises ValueError, with the cure."""
+    extensions = PurePath(name.lower()).name.split(".")[1:]
+    compression = _COMPRESSIONS.get(extensions[-1]) if extensions else None
+    extension = "".join(extensions[: -1 if compression else None][-1:])
+    chosen = {key: _checked(key, value) for key, value in given.items() if value is not None}
+    kind = chosen.pop("format", extension)
+    if kind in _UNREAD:
+        raise ValueError(f"{kind} files are not supported; save {name} as CSV")
+    if "format" in given and kind not in _FORMATS:
+        raise ValueError(f"unknown format {kind!r}; {suggest(kind, _FORMATS)}")
+    if kind in _DELIMITERS:
+        chosen.setdefault("delimiter", _DELIMITERS[kind])
+    options = FileOptions(_FORMATS.get(kind, "csv"), compression, **chosen)
+    if options.format == "parquet" and compression:
+        raise ValueError(f"Parquet compresses itself; drop .{extensions[-1]} from {name}")
+    if options.thousands and options.thousands == options.decimal:
+        raise ValueError('"decimal" and "thousands" must differ')
+    if options.delimiter == options.quote:
+        raise ValueError('"delimiter" and "quote" must differ')
+    return options
+
+
+def _checked(key: str, value: Any) -> Any:
+    def require(valid: object, what: str) -> None:
+        if not valid:
+            raise ValueError(f'"{key}" must be {what}, not {value!r}')
+
+    if key not in OPTIONS:
+        raise ValueError(f"unknown file option {key!r}; {suggest(key, OPTIONS)}")
+    if key in ("header", "escape_formulas"):
+        require(isinstance(value, bool), "true or false")
+        return value
+    if key == "skip_rows":
+        require(type(value) is int and value >= 0, "a number of lines")
+        return value
+    if key == "null":
+        markers = value if isinstance(value, list) else [value]
+        require(all(isinstance(marker, str) for marker in markers), "text, or a list of texts")
+        return tuple(markers)
+    require(isinstance(value, str), "text")
+    match key:
+        case "delimiter" | "quote":
+            value = {"\\t": "\t", "tab": "\t"}.get(value.lower(), value)
+            is_one = len(value.encode()) == 1 and value not in "\r\n\0"
+            require(is_one or (key == "quote" and not value), "one ASCII character")
+        case "decimal":
+            require(value in (".", ","), '"." or ","')
+        case "thousands":
+            require(value in ("", ".", ",", " ", "'", "_", "\u00a0", "\u202f"), "a point, comma, space or apostrophe")
+        case "empty_rows":
+            require(value in ("skip", "keep"), '"skip" or "keep"')
+        case "format":
+            return value.lower()
+        case "date_format":
+            from popetl.values.formats import date_pattern
+
+            date_pattern(value)
+        case "encoding":
+            try:
+                return codecs.lookup(io.TextIOWrapper(io.BytesIO(), value).encoding).name
+            except (LookupError, ValueError):
+                require(False, 'the name of an encoding, such as "utf-8", "cp1252" or "utf-16"')
+    return value

@@ -1,0 +1,104 @@
+"""Reads Parquet by row group."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+from popetl.connectors.base import BATCH_BYTES, Batch
+from popetl.connectors.file.reading import File, Part, Reader
+from popetl.model import types
+from popetl.model.errors import StepError
+from popetl.model.schema import Column
+from popetl.model.types import DataType, Quirk
+from popetl.values.arrow import type_of
+from popetl.values.convert import convert
+from popetl.values.json import json_values
+from popetl.values.text import to_hex
+
+_MOST_ROWS = 65_536
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+
+
+class ParquetReader(Reader):
+    def __init__(self, file: File) -> None:
+        self.file = file
+        with file.reporting(), self._open() as opened:
+            self.columns = tuple(Column(f.name, _type(f.type), f.nullable) for f in opened.schema_arrow)
+            self._group_rows = [opened.metadata.row_group(at).num_rows for at in range(opened.num_row_groups)]
+            self._int96 = {column.path for column in opened.schema if column.physical_type == "INT96"}
+
+    def _open(self, old_timestamps: str = "us") -> parquet.ParquetFile:
+        # Read as nanoseconds, Spark's timestamps would wrap around after 2262.
+        return parquet.ParquetFile(
+            self.file.path,
+            buffer_size=1 << 16,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=old_timestamps,
+            arrow_extensions_enabled=True,
+        )
+
+    def rows(self) -> int:
+        return sum(self._group_rows)
+
+    def parts(self, count: int) -> Sequence[Part]:
+        groups = len(self._group_rows)
+        return list(pairwise(sorted({groups * part // count for part in range(count + 1)})))
+
+    def batches(self, columns: Sequence[Column], part: Part) -> Iterator[Batch]:
+        names = [column.name for column in columns]
+        first = sum(self._group_rows[: part[0]])
+        with self.file.reporting(), self._open() as opened:
+            for group in range(len(self._group_rows))[slice(*part)]:
+                for name in self._int96.intersection(names):
+                    self._require_microseconds(opened, group, name)
+                for data in opened.iter_batches(_batch_rows(opened, group, names), [group], names, use_threads=False):
+                    arrays = [_plain(data.column(name)) for name in names]
+                    yield Batch(pa.record_batch(arrays, names), partial(_locate, self.file.name, first))
+                    first += len(data)
+
+    def _require_microseconds(self, opened: parquet.ParquetFile, group: int, name: str) -> None:
+        with self._open("ns") as finer:
+            us, ns = (file.read_row_group(group, [name])[0].cast(pa.int64()) for file in (opened, finer))
+        if not pc.multiply(us, 1000).equals(ns):
+            raise StepError(
+                f"the column {name!r} of {self.file.name} has nanoseconds in the old INT96 form, which would "
+                "be lost; write it as a TIMESTAMP"
+            )
+
+
+def _batch_rows(opened: parquet.ParquetFile, group: int, names: list[str]) -> int:
+    """A dictionary hides how large the values are, so the first few are measured too."""
+    metadata = opened.metadata.row_group(group)
+    head = next(opened.iter_batches(8, [group], names, use_threads=False), None)
+    if head is None:
+        return 1
+    row_bytes = max(metadata.total_byte_size // metadata.num_rows, head.nbytes // len(head), 1)
+    return int(min(max(BATCH_BYTES // row_bytes, 1), _MOST_ROWS))
+
+
+def _locate(name: str, first: int, row: int) -> str:
+    return f"row {first + row + 1} of {name}"
+
+
+def _type(arrow: pa.DataType) -> DataType:
+    if isinstance(arrow, pa.UuidType):
+        return types.UUID
+    if isinstance(arrow, pa.JsonType):
+        return types.JSON.with_quirks(Quirk.UNCHECKED)
+    found = type_of(getattr(arrow, "storage_type", arrow))
+    return types.TEXT if found in (types.UNKNOWN, types.OTHER) else found
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    if isinstance(array.type, pa.UuidType):
+        return convert(to_hex(array.storage.cast(pa.binary())), types.TEXT, types.UUID)
+    array = getattr(array, "storage", array)
+    if pa.types.is_duration(array.type):
+        return pc.binary_join_element_wise(array.cast(pa.string()), _UNITS[array.type.unit], " ")
+    return json_values(array) if pa.types.is_nested(array.type) else array

@@ -1,0 +1,241 @@
+"""One file, or all that match a glob, as a source."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from popetl.connectors.base import Batch, Connector, Estimate, Slice, Source
+from popetl.connectors.file.delimited import DelimitedReader
+from popetl.connectors.file.inference import (
+    Booleans,
+    Evidence,
+    Finding,
+    Moments,
+    Numbers,
+    Profile,
+    Spelling,
+    Times,
+    given_marks,
+)
+from popetl.connectors.file.options import file_options
+from popetl.connectors.file.reading import File, Part, Reader
+from popetl.dialects.capacity import widest
+from popetl.model import types
+from popetl.model.endpoints import Endpoint
+from popetl.model.errors import Misfit, StepError
+from popetl.model.schema import Column, Schema, match_name, suggest
+from popetl.model.types import MOMENTS, NUMBERS, DataType, Kind, Quirk
+from popetl.values.arrow import all_true
+from popetl.values.formats import ISO_MOMENT
+from popetl.values.text import matches
+
+_USUAL_COMPRESSION = 4
+_GLANCE_ROWS = 1000
+
+
+def open_reader(file: File) -> Reader:
+    """Raises EOFError for delimited text that has not even a header."""
+    if file.options.format == "parquet":
+        from popetl.connectors.file.parquet import ParquetReader
+
+        return ParquetReader(file)
+    if file.options.format == "csv":
+        return DelimitedReader(file)
+    from popetl.connectors.file.jsonrows import JsonReader
+
+    return JsonReader(file)
+
+
+@dataclass(frozen=True)
+class FileSlice(Slice):
+    pieces: tuple[tuple[Reader, Part], ...]
+    columns: tuple[Column, ...]
+    spellings: Mapping[str, Spelling]
+
+    def batches(self, connector: Connector | None = None) -> Generator[Batch, None, None]:
+        names = [column.name for column in self.columns]
+        for reader, part in self.pieces:
+            for batch in reader.batches([self._in(reader, column) for column in self.columns], part):
+                arrays = [self._standard(batch, at, name) for at, name in enumerate(names)]
+                yield replace(batch, data=pa.record_batch(arrays, names))
+
+    def _in(self, reader: Reader, column: Column) -> Column:
+        name = column.name if reader.sparse else match_name(column.name, (own.name for own in reader.columns))
+        if name is None:
+            raise StepError(
+                f"{reader.file.name} has no column {column.name!r}, which other files of this source have; "
+                'load them in separate steps, or pick the shared columns with "stt"'
+            )
+        return replace(column, name=name)
+
+    def _standard(self, batch: Batch, at: int, name: str) -> pa.Array:
+        values = batch.data.column(at)
+        try:
+            return self.spellings[name].standard(values) if name in self.spellings else values
+        except Misfit as misfit:
+            assert batch.locate is not None
+            value = values[misfit.row].as_py()
+            raise StepError(f"column {name!r}, {batch.locate(misfit.row)}: {value!r:.80} {misfit.reason}") from None
+
+
+class FileSource(Source):
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.warnings: list[str] = []
+        self._readers: list[Reader] = []
+        self._spellings: dict[str, Spelling] = {}
+        self._findings: dict[str, Finding] = {}
+        files = _matching(endpoint)
+        for file in files:
+            try:
+                self._readers.append(open_reader(file))
+                self.warnings += self._readers[-1].warnings
+            except EOFError:
+                self.warnings.append(f"{file.name} is empty")
+        self._options = files[0].options
+        if not self._readers and self._options.header:
+            raise StepError(f"{files[0].name} is empty, without even a header; export it again")
+        self._schema = Schema(_united(self._readers), positional=self._options.format == "csv" and not self._options.header)
+
+    def schema(self) -> Schema:
+        return self._schema
+
+    def settle(self, hints: Mapping[str, DataType | None]) -> Schema:
+        unknown = {c.name: hints[c.name] for c in self._schema.columns if c.type.kind is Kind.UNKNOWN and c.name in hints}
+        spelled = {name: hint for name, hint in unknown.items() if hint and hint.kind in NUMBERS + MOMENTS}
+        doubtful = self._unusually_spelled(spelled)
+        self._infer([name for name, hint in unknown.items() if hint is None or name in doubtful])
+        columns = []
+        for column in self._schema.columns:
+            if column.name in unknown:
+                found = self._finding(column.name, unknown[column.name], column.name in doubtful)
+                self._spellings[column.name] = found.spelling
+                column = replace(column, type=found.type, ambiguity=found.ambiguity)
+            columns.append(column)
+        return replace(self._schema, columns=tuple(columns))
+
+    def _finding(self, name: str, hint: DataType | None, is_doubtful: bool) -> Finding:
+        if hint is None:
+            return self._findings[name]
+        if is_doubtful:
+            return replace(self._findings[name], type=types.TEXT)
+        if hint.kind is Kind.JSON and self._openings(name) - {'"'}:
+            return Finding(types.JSON)
+        if hint.kind in NUMBERS and self._options.format == "csv" and (marks := given_marks(self._options)):
+            return Finding(spelling=Spelling(marks))
+        is_date = hint.kind in MOMENTS
+        return Finding(spelling=Spelling(date_format=self._options.date_format if is_date else ""))
+
+    def _unusually_spelled(self, hints: Mapping[str, DataType]) -> set[str]:
+        """Only where the first rows call for it is a whole pass spent on finding the spelling."""
+        numbers = [name for name, hint in hints.items() if hint.kind in NUMBERS and not given_marks(self._options)]
+        dates = [name for name, hint in hints.items() if hint.kind in MOMENTS and not self._options.date_format]
+        if not numbers + dates:
+            return set()
+        with closing(self._whole(numbers + dates)) as batches:
+            head = next((batch.data[:_GLANCE_ROWS] for batch in batches if len(batch.data)), None)
+        if head is None:
+            return set()
+        odd_numbers = self._has_semicolons or not all(all_true(matches(head[name], "[^,']*")) for name in numbers)
+        odd_dates = (name for name in dates if not all_true(matches(head[name], ISO_MOMENT)) or head[name].null_count == len(head))
+        return {*(numbers if odd_numbers and self._options.format == "csv" else ()), *odd_dates}
+
+    @property
+    def _has_semicolons(self) -> bool:
+        return any(isinstance(r, DelimitedReader) and r.layout.syntax.delimiter == ";" for r in self._readers)
+
+    def _openings(self, name: str) -> set[str]:
+        return {mark for reader in self._readers for mark in reader.openings(name)}
+
+    def _candidates(self, name: str) -> list[Evidence]:
+        moments = [Moments(self._options.date_format), Times()]
+        if self._options.format == "csv":
+            return [*moments, Booleans(), Numbers(given_marks(self._options), semicolons=self._has_semicolons)]
+        if '"' in self._openings(name):
+            return moments
+        return [Booleans(), Numbers(None, json=True)]
+
+    def _infer(self, names: Sequence[str]) -> None:
+        for name in names:
+            if self._openings(name) & {"{", "["}:
+                self._findings[name] = Finding(types.JSON)
+        profiles = {name: Profile(*self._candidates(name)) for name in names if name not in self._findings}
+        if not profiles:
+            return
+        with closing(self._whole(list(profiles))) as batches:
+            for batch in batches:
+                for name, profile in profiles.items():
+                    if profile.candidates:
+                        profile.see(batch.data[name])
+                if not any(profile.candidates for profile in profiles.values()):
+                    break
+        self._findings |= {name: profile.finding() for name, profile in profiles.items()}
+        if any(found.spelling.marks[0] == "," for found in self._findings.values()):
+            for name, profile in profiles.items():
+                for kind in profile.candidates:
+                    if isinstance(kind, Numbers) and kind.could_be_grouped:
+                        self._findings[name] = kind.ambiguous()
+
+    def _whole(self, names: Sequence[str]) -> Generator[Batch, None, None]:
+        pieces = tuple((reader, part) for reader in self._readers for part in reader.parts(1))
+        return FileSlice(pieces, tuple(Column(name, types.TEXT) for name in names), {}).batches()
+
+    def _sizes(self) -> Iterator[int]:
+        for file in (reader.file for reader in self._readers):
+            packed = file.options.compression or file.options.format == "parquet"
+            yield file.path.stat().st_size * (_USUAL_COMPRESSION if packed else 1)
+
+    def estimate(self) -> Estimate:
+        rows = [reader.rows() for reader in self._readers]
+        return Estimate(sum(self._sizes()), None if None in rows else sum(filter(None, rows)))
+
+    def cut(self, columns: Sequence[Column], parts: int) -> Sequence[Slice]:
+        share = max(sum(self._sizes()) / parts, 1)
+        groups: list[list[tuple[Reader, Part]]] = [[]]
+        filled = 0.0
+        for reader, size in zip(self._readers, self._sizes(), strict=True):
+            pieces = reader.parts(max(round(size / share), 1))
+            for part in pieces:
+                if filled > share / 2 and parts > 1:
+                    groups.append([])
+                    filled = 0
+                groups[-1].append((reader, part))
+                filled += size / len(pieces)
+        return [FileSlice(tuple(group), tuple(columns), self._spellings) for group in groups]
+
+
+def _matching(endpoint: Endpoint) -> list[File]:
+    folder, pattern = Path(endpoint.connection.database or ""), endpoint.object
+    names = [pattern] if (folder / pattern).is_file() else sorted(glob.glob(pattern, root_dir=folder, recursive=True))
+    try:
+        files = [File(folder / name, name, file_options(name, endpoint.options)) for name in names]
+    except ValueError as error:
+        raise StepError(f"the source {endpoint}: {error}") from None
+    if files := [file for file in files if file.path.is_file()]:
+        if len({file.options.format for file in files}) > 1:
+            raise StepError(f"the source {endpoint} matches files of several formats; narrow the pattern")
+        return files
+    path = folder / pattern
+    if path.is_dir():
+        raise StepError(f"the source {endpoint} is a folder; name its files, as in {pattern}/*.csv")
+    beside = sorted(other.name for other in path.parent.glob("[!.]*"))
+    raise StepError(f"the source {endpoint} does not exist in {folder}; {suggest(path.name, beside)}")
+
+
+def _united(readers: Sequence[Reader]) -> tuple[Column, ...]:
+    """Files of one source may order their columns, and spell their names' case, as they like."""
+    columns: dict[str, Column] = {}
+    for reader in readers:
+        earlier = list(columns)
+        for column in reader.columns:
+            is_plain = reader.sparse or column.name in columns
+            name = column.name if is_plain else match_name(column.name, earlier) or column.name
+            known = columns.get(name, column)
+            data_type = known.type if known.type == column.type else widest(known.type, column.type) or types.TEXT
+            columns[name] = replace(known, type=data_type, nullable=known.nullable or column.nullable)
+    return tuple(columns.values())

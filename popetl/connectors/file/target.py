@@ -1,0 +1,141 @@
+"""A file as a target. It is written under another name, and renamed when it is whole."""
+
+from __future__ import annotations
+
+import glob
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from popetl.connectors.base import Counts, Load, Target, Write, Writer
+from popetl.connectors.file.manifest import Manifest, publish
+from popetl.connectors.file.options import file_options
+from popetl.connectors.file.reading import File, Reader
+from popetl.connectors.file.source import open_reader
+from popetl.connectors.file.writers import WRITERS, FileWriter
+from popetl.connectors.filelock import locked
+from popetl.dialects.base import Dialect
+from popetl.dialects.file import PARQUET, TEXT_FILE
+from popetl.model.endpoints import Endpoint
+from popetl.model.errors import StepError
+from popetl.model.schema import Schema
+from popetl.model.state import TargetState
+from popetl.values.arrow import arrow_type
+
+
+class FileTarget(Target):
+    def __init__(self, endpoint: Endpoint) -> None:
+        path = Path(endpoint.connection.database or "", endpoint.object).resolve()
+        self.file = File(path, endpoint.object, file_options(endpoint.object, endpoint.options))
+        self.manifest = Manifest(path)
+        self._label = str(endpoint)
+
+    @property
+    def dialect(self) -> Dialect:
+        return PARQUET if self.file.options.format == "parquet" else TEXT_FILE
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowNotImplementedError) as error:
+            raise StepError(f"cannot write {self.file.path}: {getattr(error, 'strerror', None) or error}") from None
+
+    def beside(self, suffix: str) -> Path:
+        return self.file.path.with_name(f".{self.file.path.name}.{suffix}")
+
+    def lock(self) -> AbstractContextManager[None]:
+        with self.writing():
+            self.file.path.parent.mkdir(parents=True, exist_ok=True)
+        return locked(self.beside("lock"), self._label)
+
+    def sweep(self) -> None:
+        left = list(self.file.path.parent.glob(f".{glob.escape(self.file.path.name)}.{'?' * 32}.tmp"))
+        if left:
+            self.manifest.settle()
+        for path in left:
+            path.unlink()
+
+    def _reader(self) -> Reader | None:
+        with suppress(EOFError):
+            return open_reader(self.file) if self.file.path.is_file() else None
+        return None
+
+    def describe(self, *, keeping_rows: bool = True) -> Schema | None:
+        # Each row of JSON names its own fields.
+        reader = self._reader() if keeping_rows and self.file.options.format in ("csv", "parquet") else None
+        if reader is None:
+            return None
+        return Schema(reader.columns, positional=self.file.options.format == "csv" and not self.file.options.header)
+
+    def has_rows(self) -> bool:
+        if self.file.options.format.startswith("json") and self.file.path.is_file():
+            with self.file.text() as stream:
+                return b"{" in stream.read(1 << 20)
+        reader = self._reader()
+        return reader is not None and any(
+            len(batch.data) for part in reader.parts(1) for batch in reader.batches(reader.columns[:1], part)
+        )
+
+    def state(self) -> TargetState | None:
+        return self.manifest.read()
+
+    def begin(self, write: Write) -> Load:
+        return FileLoad(self, write)
+
+
+class FileLoad(Load, Writer):
+    def __init__(self, target: FileTarget, write: Write) -> None:
+        self._target = target
+        self._write = write
+        self._temporary = target.beside(f"{write.id}.tmp")
+        file = target.file
+        kept = file if not write.replace and file.path.is_file() else None
+        fed = {column.name: column for column in write.columns}
+        self._columns = [fed.get(column.name, column) for column in write.structure.columns]
+        self._last_seq = write.last_seq
+        try:
+            with target.writing():
+                self._writer: FileWriter = WRITERS[file.options.format](self._temporary, file.options, self._columns, kept)
+        except BaseException:
+            self._temporary.unlink(missing_ok=True)
+            raise
+
+    def writer(self) -> AbstractContextManager[Writer]:
+        return nullcontext(self)
+
+    def write(self, data: pa.RecordBatch) -> None:
+        arrays = dict(zip(data.schema.names, data, strict=True))
+        if seq := self._write.seq:
+            first = seq.start if self._last_seq is None else self._last_seq + seq.step
+            numbers = range(first, first + seq.step * len(data), seq.step)
+            arrays[seq.column], self._last_seq = pa.array(numbers, pa.int64()), numbers[-1]
+        columns = [arrays.get(c.name) or pa.nulls(len(data), arrow_type(c.type)) for c in self._columns]
+        with self._target.writing():
+            self._writer.write(pa.record_batch(columns, [column.name for column in self._columns]))
+
+    def apply(self, rows: int) -> Counts:
+        with self._target.writing():
+            self._writer.finish()
+            self._writer.close()
+        return Counts(inserted=rows, last_seq=self._last_seq)
+
+    def commit(self, state: TargetState | None) -> None:
+        path = self._target.file.path
+        with self._target.writing():
+            if path.is_file():
+                shutil.copymode(path, self._temporary)
+            if state is not None:
+                self._target.manifest.announce(self._temporary, state)
+            publish(self._temporary, path)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._writer.close()
+        # If this fails, the file must stay as the sign that the announced state never came.
+        with suppress(StepError):
+            self._target.manifest.settle()
+            self._temporary.unlink(missing_ok=True)
