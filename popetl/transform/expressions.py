@@ -1,0 +1,122 @@
+"""SQL expressions over a batch, run by DuckDB, so that they mean the same for every source."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from popetl.dialects.capacity import holds
+from popetl.model import types
+from popetl.model.errors import Misfit
+from popetl.model.schema import Column
+from popetl.model.types import DataType, Kind
+from popetl.values.arrow import arrow_type, or_misfit, type_of
+from popetl.values.convert import convert
+from popetl.values.json import json_values
+
+_SEALED: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "threads": 1,
+}
+# Places after the point, for a decimal that declares none.
+_FREE_SCALE = 10
+
+
+def _engine() -> duckdb.DuckDBPyConnection:
+    engine = duckdb.connect(config=_SEALED)
+    return engine.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true")
+
+
+def _message(error: duckdb.Error) -> str:
+    return str(error).split("\n")[0]
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _nodes(branch)
+
+
+def names_in(sql: str) -> list[str]:
+    """The columns that an expression reads. Raises ValueError unless it is one expression over one row."""
+    with closing(_engine()) as engine:
+        try:
+            duckdb.SQLExpression(sql)
+            (serialized,) = engine.execute("SELECT json_serialize_sql(?)", [f"SELECT ({sql}\n)"]).fetchall()[0]
+            nodes = list(_nodes(json.loads(serialized)))
+        except (duckdb.Error, RecursionError) as error:
+            raise ValueError(f"cannot read the expression {sql!r:.200}: {str(error).splitlines()[0]}") from None
+    if nodes[0]["error"] or any(node.get("class") in ("SUBQUERY", "STAR", "WINDOW") for node in nodes):
+        raise ValueError(f"{sql!r:.200} must be one expression over one row's columns; a query can do more")
+    return list(dict.fromkeys(n["column_names"][-1] for n in nodes if n.get("class") == "COLUMN_REF"))
+
+
+def _roomy(data_type: DataType) -> DataType:
+    """So that the result does not depend on how narrow the source's types are."""
+    if data_type.kind is Kind.INTEGER:
+        return types.BIGINT if holds(types.BIGINT, data_type) else types.decimal(38)
+    if data_type.kind is Kind.DECIMAL:
+        return types.decimal(38, _FREE_SCALE if data_type.scale is None else min(data_type.scale, 37))
+    if data_type.kind is Kind.TIMESTAMP:
+        return types.timestamp(max(data_type.precision or 0, 6), zoned=data_type.zoned)
+    plain = {Kind.FLOAT: types.DOUBLE, Kind.BOOLEAN: types.BOOLEAN, Kind.BINARY: types.BINARY, Kind.DATE: types.DATE}
+    return types.time() if data_type.kind is Kind.TIME else plain.get(data_type.kind, types.TEXT)
+
+
+class Expression:
+    def __init__(self, sql: str, columns: Sequence[Column], *, is_condition: bool = False) -> None:
+        """`columns` are those that it reads. Raises ValueError."""
+        if len({column.name.lower() for column in columns}) < len(columns):
+            raise ValueError(f"{sql!r:.200} reads columns that differ only in letter case; rename one in a query")
+        self.columns = columns
+        self._sql = f"CAST(({sql}\n) AS BOOLEAN)" if is_condition else f"({sql}\n)"
+        self._engine: duckdb.DuckDBPyConnection | None = None
+        empty = self._table([pa.array([], arrow_type(_roomy(column.type))) for column in columns], 0)
+        with closing(_engine()) as engine:
+            try:
+                # A condition may hold no aggregate, whose result would depend on the batch.
+                relation = engine.from_arrow(empty).filter(f"{self._sql} IS NULL")
+                self.type = type_of(relation.project(self._sql).to_arrow_table().schema[0].type)
+            except duckdb.Error as error:
+                raise ValueError(f"cannot use the expression {sql!r:.200}: {_message(error)}") from None
+        if self.type.kind is Kind.OTHER:
+            self._sql, self.type = f"CAST({self._sql} AS VARCHAR)", types.TEXT
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_engine": None}
+
+    def _table(self, arrays: Sequence[pa.Array], rows: int) -> pa.Table:
+        return pa.table([*arrays, pa.repeat(True, rows)], [*(column.name for column in self.columns), "_popetl_row"])
+
+    def evaluate(self, data: pa.RecordBatch) -> pa.Array:
+        arrays = []
+        for column in self.columns:
+            try:
+                arrays.append(convert(data[column.name], column.type, _roomy(column.type)))
+            except Misfit as misfit:
+                value = data[column.name][misfit.row].as_py()
+                raise Misfit(misfit.row, f"needs {column.name}={value!r:.80}, which {misfit.reason}") from None
+        engine = self._engine = self._engine or _engine()
+        failure = ""
+
+        def attempt(rows: pa.Table) -> pa.Array:
+            nonlocal failure
+            try:
+                return engine.from_arrow(rows).project(self._sql).to_arrow_table().column(0).combine_chunks()
+            except duckdb.Error as error:
+                failure = _message(error)
+                raise pa.ArrowInvalid from None
+
+        try:
+            values = or_misfit(attempt, self._table(arrays, len(data)), "")
+        except Misfit as misfit:
+            raise Misfit(misfit.row, f"cannot be calculated: {failure}") from None
+        return json_values(values) if pa.types.is_nested(values.type) else values
