@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,6 +46,14 @@ class Endpoint:
     where: str = ""
     # The connection's options, with the step's own on top.
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for two endpoints that name the same object."""
+        if self.connection.type == "file":
+            return ("file", os.path.normpath(os.path.join(self.connection.database or "", self.object)))
+        name = self.object if self.object.startswith('"') else self.object.casefold()
+        return (self.connection.address, re.sub(r'^(?:public|main)\.|["`\[\]]', "", name))
 
     def __str__(self) -> str:
         return f"{self.connection.name}:{self.object or 'query'}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -70,6 +70,22 @@ class MappingStep(Step):
     on_change: OnChange | None = None
 
     @property
+    def only_merges(self) -> bool:
+        return self.source is not None and self.source.identity == self.target.identity
+
+    @property
+    def final(self) -> Endpoint:
+        """Where its rows stay."""
+        if not self.merge or not self.merge.table:
+            return self.target
+        return replace(self.target, object=self.merge.table, where="" if self.only_merges else self.target.where)
+
+    @property
+    def landing(self) -> Endpoint | None:
+        is_used = self.merge and self.merge.table and not self.only_merges
+        return replace(self.target, where="") if is_used else None
+
+    @property
     def accumulates(self) -> bool:
         """Its final table keeps rows from one load to the next."""
         window = self.partition is not None and self.partition.start is not None
@@ -80,6 +96,7 @@ class MappingStep(Step):
 class ScriptItem:
     """A file or folder of SQL (`path`), or SQL text."""
 
+    name: str
     path: Path | None = None
     text: str = ""
     # None: the leading number of the name, else 0.
@@ -105,8 +122,12 @@ class Settings:
     folder: Path
     state_dir: Path
     connections: Mapping[str, Connection]
-    params: Mapping[str, Any]
     processes: int
+    params: Mapping[str, Any] = field(default_factory=dict)
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    # The default for every merge.
+    keep_on_null: bool = False
     sort_by_source: bool = False
     archive_name: str = "{table}_{date}"
 
@@ -115,7 +136,6 @@ class Settings:
 class ProjectSpec:
     settings: Settings
     files: tuple[MappingFile, ...]
-    warnings: tuple[str, ...] = ()
 
     @property
     def steps(self) -> list[Step]:

@@ -1,0 +1,207 @@
+"""The steps of a mapping file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from popetl import dialects
+from popetl.connectors import require_driver
+from popetl.dialects.base import Dialect
+from popetl.model.endpoints import Connection, Endpoint
+from popetl.model.schema import match_name, suggest
+from popetl.model.types import Kind
+from popetl.spec import checking, modes
+from popetl.spec.checking import Problems, aliases
+from popetl.spec.connections import check_options
+from popetl.spec.document import Member, Object, plain, read_text
+from popetl.spec.entries import read_entries
+from popetl.spec.scripts import read_items
+from popetl.spec.steps import ExecStep, MappingFile, MappingStep, Settings, Step
+
+_COMMON = ("name", "depends_on", "meta")
+_KEYS = aliases(
+    *("source src", "query", "target tar", "columns column col", "mapping map", "stt", "sttappend", "merge"),
+    *("inc incremental", "partition", "seq", "mode", "primary_key", "indexes", "on_change", "exec execsql esql"),
+    *_COMMON,
+)
+_LATER = ("on_error", "max_rejects", "checks", "transform", "id", "script", "before", "after", "type", "step_type")
+_A_STEP = '{"source": [connection, table], "target": [connection, table]}'
+
+
+def find_connection(name: Any, settings: Settings) -> Connection:
+    found = match_name(checking.text(name, "a connection's name"), settings.connections)
+    if found is None and name == "python":
+        raise ValueError("Python sources are not supported by this version of popetl")
+    if found is None and ("://" in name or "=" in name):  # which may hold a password
+        raise ValueError('name a connection of "connections" in popetl.json, not its address')
+    if found is None:
+        raise ValueError(f"popetl.json has no connection {name!r}; {suggest(name, settings.connections)}")
+    connection = settings.connections[found]
+    if connection.problem:
+        raise ValueError(connection.problem)
+    if connection.type:
+        require_driver(connection)
+    return connection
+
+
+class MappingReader:
+    def __init__(self, settings: Settings, problems: Problems) -> None:
+        self._settings = settings
+        self._problems = problems
+
+    def file(self, name: str, written: Any) -> MappingFile:
+        if isinstance(written, list):
+            return MappingFile(name, tuple(tuple(self._chain(name, item)) for item in written))
+        if isinstance(written, Object) and any(member.key.lower() == "steps" for member in written.members):
+            self._problems.add(written.place, "pipelines are not supported by this version of popetl")
+        else:
+            self._problems.add(f"{name}:1", f'a mapping file is a list of steps, as in [{_A_STEP}]; if this is none, "exclude" it')
+        return MappingFile(name, ())
+
+    def _chain(self, name: str, written: Any) -> Iterator[Step]:
+        if isinstance(written, list):
+            for item in written:
+                yield from self._chain(name, item)
+        elif not isinstance(written, Object):
+            self._problems.add(name, f"each step must be an object, such as {_A_STEP}")
+        elif step := self._step(written):
+            yield step
+
+    def _step(self, written: Object) -> Step | None:
+        known = len(self._problems.errors)
+        members = self._problems.keys(written, _KEYS, later=_LATER)
+        read: dict[str, Any] = {}
+        for key, member in members.items():
+            with self._problems.at(member.place):
+                read[key] = self._value(key, member.value)
+        ends = [read[key] for key in ("source", "query", "target") if key in read]
+        target_type = read["target"].connection.type if "target" in read else ""
+        entries = read_entries(members, dialects.get(target_type) if target_type else None, self._problems)
+        if len(self._problems.errors) > known or not all(end.connection.type for end in ends):
+            return None
+        common = {"place": written.place, "named": "name" in read} | {key: read[key] for key in _COMMON if key in read}
+        with self._problems.at(written.place):
+            if "exec" in read:
+                return _exec_step(read, common)
+            return self._mapping_step(read, members, common | {"entries": entries})
+        return None
+
+    def _value(self, key: str, value: Any) -> Any:
+        what = f'"{key}"'
+        match key:
+            case "source" | "target" | "query":
+                return self._endpoint(key, value)
+            case "merge":
+                return modes.read_merge(value, self._problems, keep_on_null=self._settings.keep_on_null)
+            case "inc" | "partition" | "seq":
+                return getattr(modes, f"read_{key}")(value, self._problems)
+            case "mode":
+                return checking.choice(value, what, ("append", "replace"))
+            case "on_change":
+                return checking.choice(value, what, ("archive", "evolve", "fail"))
+            case "primary_key" | "depends_on":
+                return checking.names(value, what)
+            case "indexes" if value != "source":
+                if not isinstance(value, list) or [] in value:
+                    raise ValueError(f'{what} must be "source", or lists of columns such as [["city", "street"]]')
+                return tuple(checking.names(index, what) for index in value)
+            case "name":
+                return checking.text(value, what)
+            case "meta":
+                meta = plain(value)
+                if not isinstance(meta, dict):
+                    raise ValueError(f"{what} must be an object")
+                if isinstance(meta.get("fal"), dict) and "scripts" in meta["fal"]:
+                    raise ValueError("meta.fal.scripts is not supported by this version of popetl")
+                return meta
+            case "exec":
+                if not isinstance(value, list) or len(value) < 2:
+                    raise ValueError(f"{what} must be [connection, script or list of scripts]")
+                return find_connection(value[0], self._settings), tuple(read_items(value[1:], self._settings.folder))
+        return value
+
+    def _endpoint(self, key: str, written: Any) -> Endpoint:
+        order = ("connection", "sql") if key == "query" else ("connection", "object", "where")
+        if isinstance(written, Object):
+            members = self._problems.keys(written, {member.key.lower(): member.key.lower() for member in written.members})
+            given = {name: plain(member.value) for name, member in members.items()}
+        else:
+            given = dict(zip(order, written, strict=False)) if isinstance(written, list) and len(written) <= len(order) else {}
+        if not given.keys() >= set(order[:2]):
+            raise ValueError(f'"{key}" must be [{order[0]}, {order[1]}], or an object with these keys')
+        connection = find_connection(given["connection"], self._settings)
+        options = {**connection.options, **{name: value for name, value in given.items() if name not in order}}
+        if connection.type != "file":
+            connection = replace(connection, options=options)
+        if key == "query":
+            if connection.type == "file":
+                raise ValueError('files take no query; use "source" with a where, and "c" for calculations')
+            return Endpoint(connection, query=self._sql(given["sql"]))
+        name = checking.text(given["object"], f"the name in {key!r}")
+        check_options(connection.type, name, options)
+        if key == "target" and connection.type == "file" and any(mark in name for mark in "*?"):
+            raise ValueError("a target is one file, not a pattern")
+        where = checking.text(given["where"], "a where") if given.get("where") not in (None, "") else ""
+        return Endpoint(connection, name, where=where, options=options)
+
+    def _sql(self, written: Any) -> str:
+        is_lines = isinstance(written, list) and all(isinstance(line, str) for line in written)
+        sql = checking.text("\n".join(written) if is_lines else written, "the SQL of a query")
+        if not sql.lower().endswith(".sql") or "\n" in sql or sql.lower().startswith(("select ", "with ")):
+            return sql
+        if not (self._settings.folder / sql).is_file():
+            raise ValueError(f"there is no file {sql} in {self._settings.folder}")
+        return read_text(self._settings.folder / sql, sql)
+
+    def _mapping_step(self, read: dict[str, Any], members: Mapping[str, Member], fields: dict[str, Any]) -> MappingStep:
+        if "query" in read and "source" in read:
+            self._problems.warnings.append(f'{members["source"].place}: "query" is used, and "source" is not')
+        source, target, merge = read.get("query") or read.get("source"), read.get("target"), read.get("merge")
+        if merge and merge.table and not (source and target) and (source or not fields["entries"]):
+            source = target = source or target
+        if target is None or not target.object or (source is None and not fields["entries"]):
+            raise ValueError(f'a step needs a source and a target, as in {_A_STEP}, or a target and its "columns"')
+        if merge and merge.table.casefold() == target.object.casefold():
+            read["merge"] = merge = replace(merge, table="")
+        step = MappingStep(
+            **{"name": target.object, **fields},
+            source=source,
+            target=target,
+            all_columns=not any(getattr(members.get(key), "value", Object((), "")).members for key in ("columns", "mapping", "stt")),
+            append=read.get("mode") == "append",
+            **{key: read[key] for key in ("merge", "inc", "partition", "seq", "primary_key", "indexes", "on_change") if key in read},
+        )
+        if step.only_merges and not (merge and merge.table):
+            raise ValueError('the source is the target; name another target, or add a "merge" with a table')
+        for conflict in modes.conflicts(step, replaces=read.get("mode") == "replace"):
+            self._problems.add(step.place, conflict)
+        _check_structure(step, dialects.get(target.connection.type))
+        return step
+
+
+def _exec_step(read: dict[str, Any], common: dict[str, Any]) -> ExecStep:
+    if others := read.keys() - {"exec", *_COMMON}:
+        raise ValueError(f'an "exec" step takes no "{min(others)}"; make them two steps')
+    connection, items = read["exec"]
+    return exec_step(connection, items, **common)
+
+
+def exec_step(connection: Connection, items: tuple[Any, ...], **common: Any) -> ExecStep:
+    if connection.type == "file":
+        raise ValueError(f"connection {connection.name!r} is a folder of files, which runs no SQL")
+    if not items:
+        raise ValueError("name a script, a folder or some SQL to run")
+    return ExecStep(**{"name": items[0].name, **common}, connection=connection, items=items)
+
+
+def _check_structure(step: MappingStep, dialect: Dialect) -> None:
+    dialect.check_names(entry.name for entry in step.entries)
+    if step.seq:
+        numbers = dialect.declared(step.seq.type)
+        if numbers.kind not in (Kind.INTEGER, Kind.DECIMAL):
+            raise ValueError('the "type" of "seq" must be one of whole numbers, such as "bigint"')
+    for entry in step.entries if step.source is None else ():
+        if not entry.type:
+            raise ValueError(f'with no source, the column {entry.name!r} needs a type; give it "t"')
