@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from popetl.dialects.base import Dialect
+    from popetl.sqltext.lexer import Lexicon
 
 # A batch holds about this much, or one row if that is larger.
 BATCH_BYTES = 4 << 20
@@ -260,6 +261,42 @@ class Table(Target):
     def drop(self) -> None: ...
 
 
+class ScriptSession(ABC):
+    """Runs one script's statements. Closing its connector rolls back what was not committed."""
+
+    # A statement may hold bytes that are not UTF-8, as surrogate escapes.
+    takes_bytes: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def lexicon(self) -> Lexicon:
+        """How the server reads quotes just now."""
+
+    @property
+    @abstractmethod
+    def in_transaction(self) -> bool: ...
+
+    @abstractmethod
+    def controls_transactions(self, statement: str) -> bool: ...
+
+    @abstractmethod
+    def fits_a_transaction(self, statement: str) -> bool: ...
+
+    @abstractmethod
+    def begin(self) -> None: ...
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    @abstractmethod
+    def run(self, statement: str, data: Iterator[str] | None) -> int:
+        """Returns the number of rows that it changed."""
+
+    def switch(self, database: str) -> None:
+        """Goes on in another database of the same server."""
+        raise NotImplementedError
+
+
 class Connector(ABC):
     """One session with a system. It connects on first use, and serves one thread at a time."""
 
@@ -278,6 +315,16 @@ class Connector(ABC):
 
     @abstractmethod
     def target(self, endpoint: Endpoint) -> Target: ...
+
+    def lexicon(self) -> Lexicon:
+        """How a `where` or a query is read."""
+        from popetl.sqltext.lexer import LEXICONS
+
+        return LEXICONS[self.connection.type]
+
+    def script(self, notify: Callable[[str], None]) -> ScriptSession:
+        """The connector must be new, and serves nothing else afterwards. `notify` hears the server's notices."""
+        raise NotImplementedError
 
     def interrupt(self) -> None:  # noqa: B027
         """Cancels the running statement. Called from another thread."""

@@ -54,6 +54,14 @@ class Denied(StepError):
     """The account lacks a privilege."""
 
 
+class StatementFailed(StepError):
+    """The server refused a script's statement, this many lines into it."""
+
+    def __init__(self, message: str, lines_before: int = 0) -> None:
+        super().__init__(message)
+        self.lines_before = lines_before
+
+
 class Miscut(StepError):
     """A slice proved to end inside a row, so the source must be read in one piece."""
 

@@ -160,7 +160,7 @@ class MappingReader:
             self._problems.warnings.append(f'{members["source"].place}: "query" is used, and "source" is not')
         source, target, merge = read.get("query") or read.get("source"), read.get("target"), read.get("merge")
         if merge and merge.table and not (source and target) and (source or not fields["entries"]):
-            source = target = source or target
+            source, target = source or target, target or (source and replace(source, where=""))
         if target is None or not target.object or (source is None and not fields["entries"]):
             raise ValueError(f'a step needs a source and a target, as in {_A_STEP}, or a target and its "columns"')
         if merge and merge.table.casefold() == target.object.casefold():

@@ -76,9 +76,7 @@ class MappingStep(Step):
     @property
     def final(self) -> Endpoint:
         """Where its rows stay."""
-        if not self.merge or not self.merge.table:
-            return self.target
-        return replace(self.target, object=self.merge.table, where="" if self.only_merges else self.target.where)
+        return replace(self.target, object=self.merge.table) if self.merge and self.merge.table else self.target
 
     @property
     def landing(self) -> Endpoint | None:

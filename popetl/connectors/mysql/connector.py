@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from popetl.connectors.base import Batch, Source, Target, Writer
+from popetl.connectors.base import Batch, ScriptSession, Source, Target, Writer
 from popetl.connectors.filelock import scratch_folder
 from popetl.connectors.mysql import driver, reader
 from popetl.connectors.mysql.catalog import MysqlCatalog
@@ -19,6 +19,9 @@ from popetl.dialects.sql import TableName
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.errors import ConnectionLost, Denied, StepError
 from popetl.model.schema import Column
+
+if TYPE_CHECKING:
+    from popetl.sqltext.lexer import Lexicon
 
 # Lost and killed connections, shutdowns, too many clients, and deadlocks.
 _PASSING = {1040, 1053, 1152, 1158, 1159, 1160, 1161, 1213, 1927, 2002, 2003, 2006, 2013, 2055, 4031}
@@ -66,12 +69,13 @@ class MysqlConnector(SqlConnector):
             "allow_local_infile_in_path": str(self.folder),
         }
         try:
-            return driver.connector.connect(**settings)
+            session = driver.connector.connect(**settings)
         except (AttributeError, TypeError) as error:
             raise StepError(f"connection {given.name!r}: {error}") from None
+        self._session_id = session.connection_id
+        return session
 
     def tune(self) -> None:
-        self._session_id = self.session.connection_id
         ((mode, local_files, self.packet_bytes, by_statement, offsets),) = self.rows(
             "SELECT @@sql_mode, @@local_infile, @@max_allowed_packet, @@log_bin AND @@binlog_format = 'STATEMENT', "
             "UNIX_TIMESTAMP('2020-01-01') = 1577836800 AND UNIX_TIMESTAMP('2020-07-01') = 1593561600"
@@ -100,6 +104,16 @@ class MysqlConnector(SqlConnector):
 
     def source(self, endpoint: Endpoint) -> Source:
         return MysqlSource(self, endpoint)
+
+    def lexicon(self) -> Lexicon:
+        from popetl.sqltext.lexer import mysql_lexicon
+
+        return mysql_lexicon(self.value("SELECT @@sql_mode"))
+
+    def script(self, notify: Callable[[str], None]) -> ScriptSession:
+        from popetl.connectors.mysql.script import MysqlScript
+
+        return MysqlScript(self, notify)
 
     def target(self, endpoint: Endpoint) -> Target:
         return MysqlTable(self, endpoint)

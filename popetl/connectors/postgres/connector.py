@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import psycopg
 
-from popetl.connectors.base import Batch, Source, Target, Writer
+from popetl.connectors.base import Batch, ScriptSession, Source, Target, Writer
 from popetl.connectors.postgres import reader
 from popetl.connectors.postgres.catalog import PostgresCatalog
 from popetl.connectors.postgres.source import PostgresSource
@@ -85,6 +85,11 @@ class PostgresConnector(SqlConnector):
 
     def source(self, endpoint: Endpoint) -> Source:
         return PostgresSource(self, endpoint)
+
+    def script(self, notify: Callable[[str], None]) -> ScriptSession:
+        from popetl.connectors.postgres.script import PostgresScript
+
+        return PostgresScript(self, notify)
 
     def target(self, endpoint: Endpoint) -> Target:
         return PostgresTable(self, endpoint)

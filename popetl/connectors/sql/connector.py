@@ -31,6 +31,7 @@ class SqlConnector(Connector):
         super().__init__(connection)
         self._session: Any = None
         self.in_transaction = False
+        self.is_tuned = True
 
     @property
     @abstractmethod
@@ -92,7 +93,8 @@ class SqlConnector(Connector):
     def session(self) -> Any:
         if self._session is None:
             self._session = self.open_session()
-            self.tune()
+            if self.is_tuned:
+                self.tune()
         return self._session
 
     def check(self) -> None:

@@ -3,7 +3,7 @@ from __future__ import annotations
 import marshal
 import sqlite3
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from popetl.connectors.base import Batch, Source, Target, Writer
+from popetl.connectors.base import Batch, ScriptSession, Source, Target, Writer
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.connectors.sql.rows import flat_blocks
 from popetl.connectors.sqlite.catalog import SqliteCatalog
@@ -90,6 +90,11 @@ class SqliteConnector(SqlConnector):
         if not self.path.is_file():
             raise StepError(f"the source {endpoint} does not exist: there is no file {self.path}")
         return SqliteSource(self, endpoint)
+
+    def script(self, notify: Callable[[str], None]) -> ScriptSession:
+        from popetl.connectors.sqlite.script import SqliteScript
+
+        return SqliteScript(self, notify)
 
     def target(self, endpoint: Endpoint) -> Target:
         return SqliteTable(self, endpoint)

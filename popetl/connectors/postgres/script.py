@@ -1,0 +1,55 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import psycopg
+
+from popetl.connectors.sql.script import SqlScript
+from popetl.model.errors import StatementFailed
+from popetl.sqltext.lexer import LEXICONS, Lexicon
+
+_LINES_AT_ONCE = 64
+
+
+class PostgresScript(SqlScript):
+    outside_transactions = re.compile(
+        r"(?i)(?:vacuum|(?:create|drop)\s+(?:database|tablespace|subscription)|alter\s+system|discard\s+all|"
+        r"(?:create|drop)\s+(?:unique\s+)?index\s+concurrently|reindex\b.*\b(?:concurrently|database|schema|system))\b"
+    )
+
+    def prepare(self) -> None:
+        self.connector.session.add_notice_handler(lambda said: self.notify(f"{said.severity}: {said.message_primary}"))
+        self.connector.tidy("SET client_connection_check_interval = 500")
+
+    @property
+    def lexicon(self) -> Lexicon:
+        conforming = self.connector.session.info.parameter_status("standard_conforming_strings")
+        return replace(LEXICONS["postgres"], backslashes=conforming == "off")
+
+    @property
+    def in_transaction(self) -> bool:
+        return bool(self.connector.session.info.transaction_status != psycopg.pq.TransactionStatus.IDLE)
+
+    def switch(self, database: str) -> None:
+        self.connector.close()
+        self.connector.connection = replace(self.connector.connection, database=database)
+        self.prepare()
+
+    def send(self, statement: str, data: Iterator[str] | None) -> int:
+        cursor = self.connector.session.cursor()
+        try:
+            if data is None:
+                cursor.execute(statement)
+            else:
+                with cursor.copy(statement) as copy:
+                    while lines := "".join(islice(data, _LINES_AT_ONCE)):
+                        copy.write(lines)
+        except psycopg.Error as error:
+            lines_before = statement.count("\n", 0, int(error.diag.statement_position or 0))
+            if data and (row := re.search(r"(?m)^COPY .*?, line (\d+)", error.diag.context or "")):
+                lines_before = statement.count("\n") + int(row[1])
+            raise StatementFailed(str(self.connector.failure(error)), lines_before) from None
+        return 0 if (cursor.statusmessage or "").startswith("SELECT") and cursor.description else int(cursor.rowcount)

@@ -1,0 +1,168 @@
+"""Puts parameters into SQL, as values that never become SQL."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from popetl.model.schema import suggest
+from popetl.sqltext.lexer import BRACKETED, CODE, COMMENT, DOLLARS, ESCAPING, NAME, Lexicon, tokenize
+
+_WORD = r"[^\W\d]\w*"
+_BRACED = rf"\$\{{(?P<braced>{_WORD})(?P<id>:id)?\}}"
+_IN_CODE = re.compile(rf"{_BRACED}|(?<![\w$])\$(?P<bare>{_WORD})")
+_IN_TEXT = rf"{_BRACED}|\$(?P<bare>{_WORD})"
+_BEFORE_A_BODY = re.compile(r"(?i)\b(?:do|as|language\s+\w+)\s*e?$")
+_ASSIGNMENTS = re.compile(
+    r"(?i)\b(?P<keyword>declare|exec|execute|select|set|update|insert|delete|if|while|create|alter|print)\b|;|"
+    rf"@(?P<name>{_WORD})(?:\s+as)?(?:\s+\w+(?:\s*\([\w\s,]*\))?)?\s*=\s*(?P<literal>n?'+|[-+]?[\d.]+|null\b)"
+)
+
+
+class BadParameter(ValueError):
+    def __init__(self, message: str, lines_before: int = 0) -> None:
+        super().__init__(message)
+        self.lines_before = lines_before
+
+
+def typed(written: str) -> str | int | Decimal:
+    """A value from the command line. Codes such as 007 stay text."""
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,60}", written):
+        return int(written)
+    return Decimal(written) if re.fullmatch(r"-?(0|[1-9][0-9]*)\.[0-9]+", written) else written
+
+
+def substitute(sql: str, params: Mapping[str, Any], lexicon: Lexicon) -> str:
+    if params and "@" in sql:
+        sql = _Substitution(params, lexicon).assignments(sql)
+    return _Substitution(params, lexicon).code(sql) if "$" in sql else sql
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_text, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else format(value, "f") if isinstance(value, Decimal) else str(value)
+
+
+class _Substitution:
+    def __init__(self, params: Mapping[str, Any], lexicon: Lexicon) -> None:
+        self._params = params
+        self._lexicon = lexicon
+        self._lines = 0
+
+    def code(self, sql: str) -> str:
+        done, before = [], ""
+        for kind, text in tokenize(sql, self._lexicon):
+            lines = self._lines
+            if kind is COMMENT or "$" not in text:
+                done.append(text)
+            elif kind is CODE:
+                done.append(_IN_CODE.sub(self._in_code, text))
+            elif kind is DOLLARS:
+                done.append(self._in_dollars(text, is_code=bool(_BEFORE_A_BODY.search(before))))
+            else:
+                done.append(self._in_quotes(kind, text))
+                if done[-1] != text and kind is not NAME and self._lexicon.like_postgres and _BEFORE_A_BODY.search(before):
+                    raise BadParameter("a value would become code in this body; put the body in $$ quotes", lines)
+            self._lines, before = lines + text.count("\n"), before if kind is COMMENT else text[-80:]
+        return "".join(done)
+
+    def _problem(self, match: re.Match[str], what: str) -> BadParameter:
+        return BadParameter(what, self._lines + match.string.count("\n", 0, match.start()))
+
+    def _is_known(self, match: re.Match[str]) -> bool:
+        name = match["braced"] or match["bare"]
+        is_whole_string = match.string[1:-1] == match[0] and match.string[0] == "'"
+        if name not in self._params and (match["braced"] or is_whole_string):
+            raise self._problem(match, f"unknown parameter {match[0]}; pass --param {name}=VALUE; {suggest(name, self._params)}")
+        return name in self._params
+
+    def _value(self, match: re.Match[str]) -> Any:
+        name = match["braced"] or match["bare"]
+        value = self._params[name]
+        if isinstance(value, LookupError):
+            raise self._problem(match, f"the parameter {name} {value}")
+        if "\0" in _text(value) and self._lexicon.dialect != "mysql":
+            raise self._problem(match, f"the parameter {name} holds the character NUL, which SQL text cannot")
+        if isinstance(value, list | tuple) and not value:
+            raise self._problem(match, f"the parameter {name} is an empty list, which SQL cannot write")
+        return value
+
+    def _in_code(self, match: re.Match[str]) -> str:
+        if not self._is_known(match):
+            return match[0]
+        value = self._value(match)
+        before, after = match.string[max(match.start() - 40, 0) : match.start()], match.string[match.end() :][:1]
+        items = value if isinstance(value, list | tuple) else [value]
+        written = ", ".join(map(self._identifier if match["id"] else self._literal, items))
+        if "*/" in written and re.search(r"/\*M?!", match.string):
+            raise self._problem(match, "the value would end the versioned comment that holds it")
+        # 1-$n must not start a comment, nor E${x} an escape string.
+        signed = written.startswith("-") and (before.endswith("-") or after in (":", "^"))
+        if signed or re.search(r"(?i)\bin\s*$", before):
+            return f"({written})"
+        if written[0] not in "'\"`[":
+            return written
+        return " " * bool(re.search(r"[\w&]\Z", before)) + written + " " * (after == "$")
+
+    def _literal(self, value: Any) -> str:
+        if value is None:
+            return "NULL"
+        if isinstance(value, bool):
+            return str(int(value)) if self._lexicon.dialect in ("sql", "oracle") else str(value).upper()
+        if isinstance(value, int | float | Decimal) and Decimal(value).is_finite():
+            return _text(value)
+        national = "N" * (self._lexicon.dialect == "sql")
+        return f"{national}'{_escaped(_text(value), chr(39), self._lexicon.backslashes)}'"
+
+    def _identifier(self, value: Any) -> str:
+        opening = self._lexicon.names[0]
+        closing = "]" if opening == "[" else opening
+        return opening + _escaped(_text(value), closing, False) + closing
+
+    def _in_quotes(self, kind: Any, token: str) -> str:
+        def replaced(match: re.Match[str]) -> str:
+            if match[0][0] == "\\" or not self._is_known(match):
+                return match[0]
+            text = _text(self._value(match))
+            return text if kind is BRACKETED else _escaped(text, token[-1], kind is ESCAPING)
+
+        done = re.sub(r"(?s)\\.|" * (kind is ESCAPING) + _IN_TEXT, replaced, token)
+        if kind is BRACKETED and token[-2:] in done[2:-2]:
+            raise BadParameter(f"a value holds {token[-2:]}, which ends this string; use plain quotes", self._lines)
+        return done
+
+    def _in_dollars(self, token: str, *, is_code: bool) -> str:
+        tag = token[: token.index("$", 1) + 1]
+        body = token[len(tag) : -len(tag)]
+        if is_code:
+            done = self.code(body)
+        else:
+            done = re.sub(_IN_TEXT, lambda m: _text(self._value(m)) if self._is_known(m) else m[0], body)
+        while tag in done + tag[:-1]:
+            tag = f"{tag[:-1]}_$"
+        return token if done == body else tag + done + tag
+
+    def assignments(self, sql: str) -> str:
+        """Classic: the literal in DECLARE @start date = '...' and in EXEC p @start = 1."""
+        names = {name.casefold(): name for name in self._params}
+        fillers = {COMMENT: " ", NAME: "_"}
+        skeleton = "".join(
+            text if kind is CODE else fillers.get(kind, "'") * len(text) for kind, text in tokenize(sql, self._lexicon)
+        )
+        done, position, keyword = [], 0, ""
+        for match in _ASSIGNMENTS.finditer(skeleton):
+            if not match["name"]:
+                keyword = (match["keyword"] or "").lower()
+            elif keyword.startswith(("declare", "exec")) and (name := names.get(match["name"].casefold())):
+                done += sql[position : match.start("literal")], f"${{{name}}}", "\n" * sql.count("\n", *match.span("literal"))
+                position = match.end()
+        return "".join(done) + sql[position:]
+
+
+def _escaped(text: str, quote: str, backslashes: bool) -> str:
+    return (text.replace("\\", "\\\\") if backslashes else text).replace(quote, quote * 2)
