@@ -25,7 +25,9 @@ _FIELDS = aliases(
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _URL = re.compile(r"(\w+)(?:\+\w+)?://(.*)", re.DOTALL)
 _WRITTEN_PASSWORD = re.compile(r"([\w+]+://(?:\$\{[^}]*\}|[^:/@])*:)(.*)(@[^@]*)", re.DOTALL)
-_ADDRESS = r"(?P<host>\[[\w:.%]+\]|[\w.%-]*)(?::(?P<port>\d*))?(?:/(?P<database>[^?@]*))?(?:\?(?P<query>\w+=.*))?"
+_ADDRESS = (
+    r"(?P<host>\[[\w:.%]+\]|[\w.%-]*)(?::(?P<port>\d*))?(?:/(?P<database>[^?@]*))?(?:\?(?P<query>\w+=.*))?"
+)
 # A password may hold any character, so where the strict form fails it runs to the last @.
 _SERVER_URLS = [
     re.compile(rf"(?:(?P<user>[^:/?]*)(?::(?P<password>{password}))?@)?{_ADDRESS}", re.DOTALL)
@@ -57,9 +59,15 @@ def read_connection(name: str, written: Any, folder: Path, variables: Mapping[st
 
 
 def _connection(name: str, written: Any, folder: Path, variables: Mapping[str, str]) -> Connection:
-    given = {key.lower(): value for key, value in written.items()} if isinstance(written, dict) else {"url": written}
+    given = (
+        {key.lower(): value for key, value in written.items()}
+        if isinstance(written, dict)
+        else {"url": written}
+    )
     url = given.pop("url", None)
-    given = {key: expand(value, variables) if isinstance(value, str) else value for key, value in given.items()}
+    given = {
+        key: expand(value, variables) if isinstance(value, str) else value for key, value in given.items()
+    }
     if isinstance(url, str) and (_VARIABLE.fullmatch(url) or _URL.match(expand(url, variables))):
         url, variables = _expanded_url(url, variables), {}
     is_url = _URL.match(url) if isinstance(url, str) else None
@@ -68,7 +76,9 @@ def _connection(name: str, written: Any, folder: Path, variables: Mapping[str, s
         url = text(url, "its URL")
         expanded = (lambda part: expand(part, variables)) if variables else str
         given = {**(_from_url(kind, is_url[2]) if is_url else _from_classic(kind, url, expanded)), **given}
-    fields = {_FIELDS[key]: value for key, value in given.items() if key in _FIELDS and value not in (None, "")}
+    fields = {
+        _FIELDS[key]: value for key, value in given.items() if key in _FIELDS and value not in (None, "")
+    }
     fields = {key: whole(value, "its port") if key == "port" else str(value) for key, value in fields.items()}
     options = {key: value for key, value in given.items() if key not in _FIELDS}
     if kind in ("file", "sqlite"):
@@ -91,7 +101,9 @@ def _type(written: str) -> str:
         return kind
     if kind in _TYPES:
         raise Unusable(f"is of type {kind}, which is not supported by this version of popetl")
-    raise ValueError(f'its type is unknown; give a URL such as postgresql://user@host/db, or a "type"; {suggest(kind, known_types())}')
+    raise ValueError(
+        f'its type is unknown; give a URL such as postgresql://user@host/db, or a "type"; {suggest(kind, known_types())}'
+    )
 
 
 def _from_url(kind: str, rest: str) -> dict[str, Any]:
@@ -116,7 +128,11 @@ def _unescaped(part: str) -> str:
 def _from_classic(kind: str, written: str, expanded: Callable[[str], str]) -> dict[str, Any]:
     if kind in ("file", "sqlite"):
         return {"database": expanded(written)}
-    pairs = [re.fullmatch(r"(?s)\s*(\w+)\s*=\s*(.*?)\s*", pair) for pair in re.split(r"[,;\s](?=\s*\w+\s*=)", written) if pair.strip()]
+    pairs = [
+        re.fullmatch(r"(?s)\s*(\w+)\s*=\s*(.*?)\s*", pair)
+        for pair in re.split(r"[,;\s](?=\s*\w+\s*=)", written)
+        if pair.strip()
+    ]
     if not all(pairs):
         raise ValueError('it is neither a URL nor of the form "host=h, user=u, passwd=p, db=d"')
     return {pair[1].lower(): expanded(pair[2]) for pair in filter(None, pairs)}

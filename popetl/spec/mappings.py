@@ -23,10 +23,30 @@ from popetl.spec.steps import ExecStep, MappingFile, MappingStep, Settings, Step
 _COMMON = ("name", "depends_on", "meta")
 _KEYS = aliases(
     *("source src", "query", "target tar", "columns column col", "mapping map", "stt", "sttappend", "merge"),
-    *("inc incremental", "partition", "seq", "mode", "primary_key", "indexes", "on_change", "exec execsql esql"),
+    *(
+        "inc incremental",
+        "partition",
+        "seq",
+        "mode",
+        "primary_key",
+        "indexes",
+        "on_change",
+        "exec execsql esql",
+    ),
     *_COMMON,
 )
-_LATER = ("on_error", "max_rejects", "checks", "transform", "id", "script", "before", "after", "type", "step_type")
+_LATER = (
+    "on_error",
+    "max_rejects",
+    "checks",
+    "transform",
+    "id",
+    "script",
+    "before",
+    "after",
+    "type",
+    "step_type",
+)
 _A_STEP = '{"source": [connection, table], "target": [connection, table]}'
 
 
@@ -57,7 +77,10 @@ class MappingReader:
         if isinstance(written, Object) and any(member.key.lower() == "steps" for member in written.members):
             self._problems.add(written.place, "pipelines are not supported by this version of popetl")
         else:
-            self._problems.add(f"{name}:1", f'a mapping file is a list of steps, as in [{_A_STEP}]; if this is none, "exclude" it')
+            self._problems.add(
+                f"{name}:1",
+                f'a mapping file is a list of steps, as in [{_A_STEP}]; if this is none, "exclude" it',
+            )
         return MappingFile(name, ())
 
     def _chain(self, name: str, written: Any) -> Iterator[Step]:
@@ -81,7 +104,9 @@ class MappingReader:
         entries = read_entries(members, dialects.get(target_type) if target_type else None, self._problems)
         if len(self._problems.errors) > known or not all(end.connection.type for end in ends):
             return None
-        common = {"place": written.place, "named": "name" in read} | {key: read[key] for key in _COMMON if key in read}
+        common = {"place": written.place, "named": "name" in read} | {
+            key: read[key] for key in _COMMON if key in read
+        }
         with self._problems.at(written.place):
             if "exec" in read:
                 return _exec_step(read, common)
@@ -105,7 +130,9 @@ class MappingReader:
                 return checking.names(value, what)
             case "indexes" if value != "source":
                 if not isinstance(value, list) or [] in value:
-                    raise ValueError(f'{what} must be "source", or lists of columns such as [["city", "street"]]')
+                    raise ValueError(
+                        f'{what} must be "source", or lists of columns such as [["city", "street"]]'
+                    )
                 return tuple(checking.names(index, what) for index in value)
             case "name":
                 return checking.text(value, what)
@@ -119,20 +146,31 @@ class MappingReader:
             case "exec":
                 if not isinstance(value, list) or len(value) < 2:
                     raise ValueError(f"{what} must be [connection, script or list of scripts]")
-                return find_connection(value[0], self._settings), tuple(read_items(value[1:], self._settings.folder))
+                return find_connection(value[0], self._settings), tuple(
+                    read_items(value[1:], self._settings.folder)
+                )
         return value
 
     def _endpoint(self, key: str, written: Any) -> Endpoint:
         order = ("connection", "sql") if key == "query" else ("connection", "object", "where")
         if isinstance(written, Object):
-            members = self._problems.keys(written, {member.key.lower(): member.key.lower() for member in written.members})
+            members = self._problems.keys(
+                written, {member.key.lower(): member.key.lower() for member in written.members}
+            )
             given = {name: plain(member.value) for name, member in members.items()}
         else:
-            given = dict(zip(order, written, strict=False)) if isinstance(written, list) and len(written) <= len(order) else {}
+            given = (
+                dict(zip(order, written, strict=False))
+                if isinstance(written, list) and len(written) <= len(order)
+                else {}
+            )
         if not given.keys() >= set(order[:2]):
             raise ValueError(f'"{key}" must be [{order[0]}, {order[1]}], or an object with these keys')
         connection = find_connection(given["connection"], self._settings)
-        options = {**connection.options, **{name: value for name, value in given.items() if name not in order}}
+        options = {
+            **connection.options,
+            **{name: value for name, value in given.items() if name not in order},
+        }
         if connection.type != "file":
             connection = replace(connection, options=options)
         if key == "query":
@@ -155,23 +193,34 @@ class MappingReader:
             raise ValueError(f"there is no file {sql} in {self._settings.folder}")
         return read_text(self._settings.folder / sql, sql)
 
-    def _mapping_step(self, read: dict[str, Any], members: Mapping[str, Member], fields: dict[str, Any]) -> MappingStep:
+    def _mapping_step(
+        self, read: dict[str, Any], members: Mapping[str, Member], fields: dict[str, Any]
+    ) -> MappingStep:
         if "query" in read and "source" in read:
             self._problems.warnings.append(f'{members["source"].place}: "query" is used, and "source" is not')
         source, target, merge = read.get("query") or read.get("source"), read.get("target"), read.get("merge")
         if merge and merge.table and not (source and target) and (source or not fields["entries"]):
             source, target = source or target, target or (source and replace(source, where=""))
         if target is None or not target.object or (source is None and not fields["entries"]):
-            raise ValueError(f'a step needs a source and a target, as in {_A_STEP}, or a target and its "columns"')
+            raise ValueError(
+                f'a step needs a source and a target, as in {_A_STEP}, or a target and its "columns"'
+            )
         if merge and merge.table.casefold() == target.object.casefold():
             read["merge"] = merge = replace(merge, table="")
         step = MappingStep(
             **{"name": target.object, **fields},
             source=source,
             target=target,
-            all_columns=not any(getattr(members.get(key), "value", Object((), "")).members for key in ("columns", "mapping", "stt")),
+            all_columns=not any(
+                getattr(members.get(key), "value", Object((), "")).members
+                for key in ("columns", "mapping", "stt")
+            ),
             append=read.get("mode") == "append",
-            **{key: read[key] for key in ("merge", "inc", "partition", "seq", "primary_key", "indexes", "on_change") if key in read},
+            **{
+                key: read[key]
+                for key in ("merge", "inc", "partition", "seq", "primary_key", "indexes", "on_change")
+                if key in read
+            },
         )
         if step.only_merges and not (merge and merge.table):
             raise ValueError('the source is the target; name another target, or add a "merge" with a table')

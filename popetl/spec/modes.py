@@ -31,10 +31,17 @@ def _fields(key: str, written: Any, problems: Problems, listed: str, *named: str
 
 def read_merge(written: Any, problems: Problems, *, keep_on_null: bool) -> Merge:
     flags = ("keep_on_null", "delete_missing", "history")
-    given = {"keep_on_null": keep_on_null, **_fields("merge", written, problems, "table keys", "order_by", *flags)}
+    given = {
+        "keep_on_null": keep_on_null,
+        **_fields("merge", written, problems, "table keys", "order_by", *flags),
+    }
     return Merge(
         keys=checking.names(given.get("keys", []), 'the merge\'s "keys"'),
-        **{key: checking.text(given[key], f'the merge\'s "{key}"') for key in ("table", "order_by") if key in given},
+        **{
+            key: checking.text(given[key], f'the merge\'s "{key}"')
+            for key in ("table", "order_by")
+            if key in given
+        },
         **{key: checking.flag(given[key], f'"{key}"') for key in flags if key in given},  # type: ignore[arg-type]
     )
 
@@ -62,7 +69,9 @@ def _lookback(written: Any) -> timedelta | Decimal | None:
 def read_partition(written: Any, problems: Problems) -> Partition:
     given = _fields("partition", written, problems, "column agg start")
     period: Any = _PERIODS[checking.choice(given.get("agg"), 'the "agg" of "partition"', _PERIODS)]
-    return Partition(checking.text(given.get("column"), 'the "column" of "partition"'), period, _start(given.get("start")))
+    return Partition(
+        checking.text(given.get("column"), 'the "column" of "partition"'), period, _start(given.get("start"))
+    )
 
 
 def _start(written: Any) -> int | str | None:
@@ -71,7 +80,9 @@ def _start(written: Any) -> int | str | None:
     try:
         return date.fromisoformat(str(written)).isoformat()
     except ValueError:
-        raise ValueError('the "start" of "partition" must count periods back, as -3 does, or be a date') from None
+        raise ValueError(
+            'the "start" of "partition" must count periods back, as -3 does, or be a date'
+        ) from None
 
 
 def read_seq(written: Any, problems: Problems) -> Seq:
@@ -102,6 +113,11 @@ def conflicts(step: MappingStep, *, replaces: bool) -> Iterator[str]:
         yield 'the "seq" column is numbered by the load, so a merge cannot match or order rows by it'
     if step.target.connection.type == "file":
         lookback = inc and inc.lookback is not None
-        for used, what in ((merge, '"merge"'), (step.target.where, "a where"), (window, "a window"), (lookback, '"lookback"')):
+        for used, what in (
+            (merge, '"merge"'),
+            (step.target.where, "a where"),
+            (window, "a window"),
+            (lookback, '"lookback"'),
+        ):
             if used:
                 yield f"a file can be replaced or added to, but not changed in part, as {what} would; load a table"

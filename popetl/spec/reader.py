@@ -16,7 +16,12 @@ from popetl.spec.steps import ProjectSpec, Settings
 
 
 def read_project(
-    folder: Path, settings: Mapping[str, Any], mappings: Sequence[Any] | None, problems: Problems, *, has_files: bool
+    folder: Path,
+    settings: Mapping[str, Any],
+    mappings: Sequence[Any] | None,
+    problems: Problems,
+    *,
+    has_files: bool,
 ) -> ProjectSpec:
     """`settings` beat those in the folder, and `mappings` stand in for its mapping files."""
     if has_files and not folder.is_dir():

@@ -76,7 +76,9 @@ class MappingStep(Step):
     @property
     def final(self) -> Endpoint:
         """Where its rows stay."""
-        return replace(self.target, object=self.merge.table) if self.merge and self.merge.table else self.target
+        return (
+            replace(self.target, object=self.merge.table) if self.merge and self.merge.table else self.target
+        )
 
     @property
     def landing(self) -> Endpoint | None:

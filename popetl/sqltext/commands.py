@@ -34,7 +34,10 @@ _PSQL = _rules(
 _DOTS = _rules(
     (r"\.print(?:\s+(.*))?", "print"),
     (r"\.(?:quit|exit)", "exit"),
-    (rf"(\.(?:bail|changes|echo|eqp|headers?|indexes|mode|nullvalue|schema|stats|tables|timeout|timer|width)){_REST}", "skip"),
+    (
+        rf"(\.(?:bail|changes|echo|eqp|headers?|indexes|mode|nullvalue|schema|stats|tables|timeout|timer|width)){_REST}",
+        "skip",
+    ),
     (r"(\.[a-z]+).*", "refuse"),
 )
 _SETTINGS = "echo|feed|head|line|page|serverout|term|tim|trim|ver|define|sqlbl|scan|long|null|wrap|tab"
@@ -57,8 +60,14 @@ _CLIENTS = {
         (r"pro(?:mpt)?(?:\s+(.*))?", "print"),
         (r"(?:exit|quit)(?:\s+(?:success|0))?\s*;?", "exit"),
         (r"exec(?:ute)?\s+(.*)", "sql"),
-        (rf"(rem(?:ark)?|spool|show?|col(?:umn)?|whenever|desc(?:ribe)?|set\s+(?:{_SETTINGS})\w*){_REST}", "skip"),
-        (rf"(@@?|!).*|(conn(?:ect)?|disconnect|start|host|def(?:ine)?|accept|var(?:iable)?|exit|quit){_REST}", "refuse"),
+        (
+            rf"(rem(?:ark)?|spool|show?|col(?:umn)?|whenever|desc(?:ribe)?|set\s+(?:{_SETTINGS})\w*){_REST}",
+            "skip",
+        ),
+        (
+            rf"(@@?|!).*|(conn(?:ect)?|disconnect|start|host|def(?:ine)?|accept|var(?:iable)?|exit|quit){_REST}",
+            "refuse",
+        ),
     ),
 }
 _GO = re.compile(r"\s*+go(?:\s+(\d{1,9}))?\s*+;?\s*+(?:--.*|/\*.*\*/)?\s*", re.IGNORECASE)

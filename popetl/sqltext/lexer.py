@@ -37,7 +37,10 @@ class Lexicon:
 LEXICONS = {
     lexicon.dialect: lexicon
     for lexicon in (
-        *(Lexicon(name, like_postgres=True, nested_comments=True) for name in ("postgres", "duckdb", "vertica")),
+        *(
+            Lexicon(name, like_postgres=True, nested_comments=True)
+            for name in ("postgres", "duckdb", "vertica")
+        ),
         Lexicon("redshift", backslashes=True, like_postgres=True, nested_comments=True),
         Lexicon("mysql", "'\"", "`", backslashes=True),
         Lexicon("sqlite", names='"`['),
@@ -66,7 +69,10 @@ def _enclosed(lexicon: Lexicon) -> Iterator[tuple[Any, str, str]]:
         yield ESCAPING, r"(?<=\be)'", r"(?:[^'\\]++|''|\\[\s\S])*+'"
         yield DOLLARS, rf"(?<![\w{_DOLLAR}])({_DOLLAR}(?:[^\W\d]\w*)?{_DOLLAR})", r"[\s\S]*?(?-i:\1)"
     if lexicon.dialect == "oracle":
-        for opening, closing in (*((f"\\{pair[0]}", f"\\{pair[1]}") for pair in ("[]", "()", "{}", "<>")), (r"([^\s(\[{<])", r"\1")):
+        for opening, closing in (
+            *((f"\\{pair[0]}", f"\\{pair[1]}") for pair in ("[]", "()", "{}", "<>")),
+            (r"([^\s(\[{<])", r"\1"),
+        ):
             yield BRACKETED, rf"(?:(?<=\bq)|(?<=\bnq))'{opening}", rf"[\s\S]*?{closing}'"
     for mark in lexicon.strings:
         if lexicon.backslashes:
@@ -128,7 +134,11 @@ class Scanner:
             return "/* " * depth
         if kind is DOLLARS:
             return token[: token.index("$", 1) + 1]
-        openings = {COMMENT: "/* ", BRACKETED: f"q{token[:2]}", ESCAPING: "E" * self.lexicon.like_postgres + token[0]}
+        openings = {
+            COMMENT: "/* ",
+            BRACKETED: f"q{token[:2]}",
+            ESCAPING: "E" * self.lexicon.like_postgres + token[0],
+        }
         return openings.get(kind, token[0]) + " "
 
 

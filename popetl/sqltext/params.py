@@ -66,8 +66,15 @@ class _Substitution:
                 done.append(self._in_dollars(text, is_code=bool(_BEFORE_A_BODY.search(before))))
             else:
                 done.append(self._in_quotes(kind, text))
-                if done[-1] != text and kind is not NAME and self._lexicon.like_postgres and _BEFORE_A_BODY.search(before):
-                    raise BadParameter("a value would become code in this body; put the body in $$ quotes", lines)
+                if (
+                    done[-1] != text
+                    and kind is not NAME
+                    and self._lexicon.like_postgres
+                    and _BEFORE_A_BODY.search(before)
+                ):
+                    raise BadParameter(
+                        "a value would become code in this body; put the body in $$ quotes", lines
+                    )
             self._lines, before = lines + text.count("\n"), before if kind is COMMENT else text[-80:]
         return "".join(done)
 
@@ -78,7 +85,10 @@ class _Substitution:
         name = match["braced"] or match["bare"]
         is_whole_string = match.string[1:-1] == match[0] and match.string[0] == "'"
         if name not in self._params and (match["braced"] or is_whole_string):
-            raise self._problem(match, f"unknown parameter {match[0]}; pass --param {name}=VALUE; {suggest(name, self._params)}")
+            raise self._problem(
+                match,
+                f"unknown parameter {match[0]}; pass --param {name}=VALUE; {suggest(name, self._params)}",
+            )
         return name in self._params
 
     def _value(self, match: re.Match[str]) -> Any:
@@ -96,7 +106,10 @@ class _Substitution:
         if not self._is_known(match):
             return match[0]
         value = self._value(match)
-        before, after = match.string[max(match.start() - 40, 0) : match.start()], match.string[match.end() :][:1]
+        before, after = (
+            match.string[max(match.start() - 40, 0) : match.start()],
+            match.string[match.end() :][:1],
+        )
         items = value if isinstance(value, list | tuple) else [value]
         written = ", ".join(map(self._identifier if match["id"] else self._literal, items))
         if "*/" in written and re.search(r"/\*M?!", match.string):
@@ -133,7 +146,9 @@ class _Substitution:
 
         done = re.sub(r"(?s)\\.|" * (kind is ESCAPING) + _IN_TEXT, replaced, token)
         if kind is BRACKETED and token[-2:] in done[2:-2]:
-            raise BadParameter(f"a value holds {token[-2:]}, which ends this string; use plain quotes", self._lines)
+            raise BadParameter(
+                f"a value holds {token[-2:]}, which ends this string; use plain quotes", self._lines
+            )
         return done
 
     def _in_dollars(self, token: str, *, is_code: bool) -> str:
@@ -152,14 +167,19 @@ class _Substitution:
         names = {name.casefold(): name for name in self._params}
         fillers = {COMMENT: " ", NAME: "_"}
         skeleton = "".join(
-            text if kind is CODE else fillers.get(kind, "'") * len(text) for kind, text in tokenize(sql, self._lexicon)
+            text if kind is CODE else fillers.get(kind, "'") * len(text)
+            for kind, text in tokenize(sql, self._lexicon)
         )
         done, position, keyword = [], 0, ""
         for match in _ASSIGNMENTS.finditer(skeleton):
             if not match["name"]:
                 keyword = (match["keyword"] or "").lower()
             elif keyword.startswith(("declare", "exec")) and (name := names.get(match["name"].casefold())):
-                done += sql[position : match.start("literal")], f"${{{name}}}", "\n" * sql.count("\n", *match.span("literal"))
+                done += (
+                    sql[position : match.start("literal")],
+                    f"${{{name}}}",
+                    "\n" * sql.count("\n", *match.span("literal")),
+                )
                 position = match.end()
         return "".join(done) + sql[position:]
 

@@ -18,7 +18,9 @@ from popetl.values.formats import date_pattern, directives, has_clock, is_real_m
 from popetl.values.text import matches, to_text
 
 
-def _dating(given: Given, result: DataType, read: Callable[[pa.Array], pa.Array], *, classic: bool = True) -> Change:
+def _dating(
+    given: Given, result: DataType, read: Callable[[pa.Array], pa.Array], *, classic: bool = True
+) -> Change:
     """`read` turns trimmed text into ISO text, or NULL."""
     into = given.into.kind if given.into else None
     drops_time = into is Kind.DATE and result.kind is Kind.TIMESTAMP
@@ -95,7 +97,10 @@ def _by_format(given: Given, format: Argument = "%Y-%m-%d") -> Change:
         result = types.timestamp(zoned="%z" in directives(written))
         return _dating(given, result, lambda text: to_iso(text, written), classic=False)
     return _dating(
-        given, types.DATE, lambda text: pc.binary_replace_slice(to_iso(text, written), 10, 99, ""), classic=False
+        given,
+        types.DATE,
+        lambda text: pc.binary_replace_slice(to_iso(text, written), 10, 99, ""),
+        classic=False,
     )
 
 
@@ -118,7 +123,9 @@ def _assume_zone(given: Given, zone: Argument) -> Change:
     reason = f"comes twice or never in {name}, where the clocks change"
 
     def apply(array: pa.Array) -> pa.Array:
-        return or_misfit(lambda part: pc.assume_timezone(part, name), convert(array, given.type, naive), reason)
+        return or_misfit(
+            lambda part: pc.assume_timezone(part, name), convert(array, given.type, naive), reason
+        )
 
     return Change(replace(naive, zoned=True), apply)
 

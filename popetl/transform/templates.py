@@ -21,7 +21,9 @@ def parse_template(text: str, columns: int) -> list[str | int]:
         if field is not None:
             number = int(field) if field.isdecimal() else next(unnumbered) if not field else columns
             if specification or conversion or number >= columns:
-                raise ValueError(f"the template {text!r} may only hold its columns' numbers, {{0}} to {{{columns - 1}}}")
+                raise ValueError(
+                    f"the template {text!r} may only hold its columns' numbers, {{0}} to {{{columns - 1}}}"
+                )
             parts.append(number)
     return parts
 

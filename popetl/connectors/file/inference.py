@@ -17,7 +17,11 @@ from popetl.values.text import matches
 _PLAIN = (".", "")
 _MARKS = (_PLAIN, (",", ""), (".", ","), (",", "."), (",", " "), (".", "'"))
 _DATE_FORMATS = (
-    *(mark.join(order) for mark in "/.-" for order in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"), ("%m", "%d", "%Y"))),
+    *(
+        mark.join(order)
+        for mark in "/.-"
+        for order in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"), ("%m", "%d", "%Y"))
+    ),
     *("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"),
 )
 # Which century, and which part is the year, only the user knows.
@@ -49,7 +53,7 @@ class Spelling:
 @dataclass(frozen=True)
 class Finding:
     type: DataType = types.TEXT
-    spelling: Spelling = Spelling()  # noqa: RUF009
+    spelling: Spelling = Spelling()
     ambiguity: str = ""
 
 
@@ -87,7 +91,9 @@ class Times(Evidence):
 
 
 class Numbers(Evidence):
-    def __init__(self, marks: tuple[str, str] | None, *, semicolons: bool = False, json: bool = False) -> None:
+    def __init__(
+        self, marks: tuple[str, str] | None, *, semicolons: bool = False, json: bool = False
+    ) -> None:
         self._given = _PLAIN if json else marks
         self._semicolons = semicolons
         self._floats = r"-?[\d.]+[eE][+-]?\d+" if json else _ONLY_A_FLOAT
@@ -132,7 +138,9 @@ class Numbers(Evidence):
 
     def ambiguous(self) -> Finding:
         cure = 'set "decimal" and "thousands" on the source, or declare a text type'
-        return Finding(ambiguity=f"has numbers such as {self._example!r}, whose marks can be read two ways; {cure}")
+        return Finding(
+            ambiguity=f"has numbers such as {self._example!r}, whose marks can be read two ways; {cure}"
+        )
 
     def finding(self) -> Finding:
         marks = next(iter(self._digits))
@@ -169,14 +177,21 @@ class Moments(Evidence):
             if not self._formats:
                 return all_true(matches(others, _SHORT_YEAR))
             iso = pa.concat_arrays([iso, to_iso(others, self._formats[0])])
-        shapes = {"day": ".{10}", "naive": r".{13}[\d:.]+", "zoned": r".{13}[\d:.]+[Z+-].*", "fine": r".*\.\d{7}.*"}
+        shapes = {
+            "day": ".{10}",
+            "naive": r".{13}[\d:.]+",
+            "zoned": r".{13}[\d:.]+[Z+-].*",
+            "fine": r".*\.\d{7}.*",
+        }
         self._shapes |= {name for name, pattern in shapes.items() if matches(iso, pattern).true_count}
         return all_true(is_real_moment(iso))
 
     def finding(self) -> Finding:
         if self._example and len(self._formats) != 1:
             cure = 'set "date_format" on the source, as in "%d/%m/%Y", or declare a text type'
-            return Finding(ambiguity=f"has dates such as {self._example!r}, which can be read two ways; {cure}")
+            return Finding(
+                ambiguity=f"has dates such as {self._example!r}, which can be read two ways; {cure}"
+            )
         zoned = "zoned" in self._shapes
         if zoned and self._shapes & {"day", "naive"}:
             return Finding()

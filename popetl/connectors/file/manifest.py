@@ -45,7 +45,11 @@ class Manifest:
         return moved and self._target.stat().st_size == pending["size"]
 
     def announce(self, temporary: Path, state: TargetState) -> None:
-        pending = {"file": temporary.name, "size": temporary.stat().st_size, "state": json.loads(state.to_json())}
+        pending = {
+            "file": temporary.name,
+            "size": temporary.stat().st_size,
+            "state": json.loads(state.to_json()),
+        }
         self._write(self.read(), pending=pending)
 
     def settle(self) -> None:

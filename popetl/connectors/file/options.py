@@ -92,7 +92,10 @@ def _checked(key: str, value: Any) -> Any:
         case "decimal":
             require(value in (".", ","), '"." or ","')
         case "thousands":
-            require(value in ("", ".", ",", " ", "'", "_", "\u00a0", "\u202f"), "a point, comma, space or apostrophe")
+            require(
+                value in ("", ".", ",", " ", "'", "_", "\u00a0", "\u202f"),
+                "a point, comma, space or apostrophe",
+            )
         case "empty_rows":
             require(value in ("skip", "keep"), '"skip" or "keep"')
         case "format":

@@ -30,7 +30,7 @@ from popetl.model import types
 from popetl.model.endpoints import Endpoint
 from popetl.model.errors import Misfit, StepError
 from popetl.model.schema import Column, Schema, match_name, suggest
-from popetl.model.types import MOMENTS, NUMBERS, DataType, Kind, Quirk
+from popetl.model.types import MOMENTS, NUMBERS, DataType, Kind
 from popetl.values.arrow import all_true
 from popetl.values.formats import ISO_MOMENT
 from popetl.values.text import matches
@@ -81,7 +81,9 @@ class FileSlice(Slice):
         except Misfit as misfit:
             assert batch.locate is not None
             value = values[misfit.row].as_py()
-            raise StepError(f"column {name!r}, {batch.locate(misfit.row)}: {value!r:.80} {misfit.reason}") from None
+            raise StepError(
+                f"column {name!r}, {batch.locate(misfit.row)}: {value!r:.80} {misfit.reason}"
+            ) from None
 
 
 class FileSource(Source):
@@ -100,13 +102,19 @@ class FileSource(Source):
         self._options = files[0].options
         if not self._readers and self._options.header:
             raise StepError(f"{files[0].name} is empty, without even a header; export it again")
-        self._schema = Schema(_united(self._readers), positional=self._options.format == "csv" and not self._options.header)
+        self._schema = Schema(
+            _united(self._readers), positional=self._options.format == "csv" and not self._options.header
+        )
 
     def schema(self) -> Schema:
         return self._schema
 
     def settle(self, hints: Mapping[str, DataType | None]) -> Schema:
-        unknown = {c.name: hints[c.name] for c in self._schema.columns if c.type.kind is Kind.UNKNOWN and c.name in hints}
+        unknown = {
+            c.name: hints[c.name]
+            for c in self._schema.columns
+            if c.type.kind is Kind.UNKNOWN and c.name in hints
+        }
         spelled = {name: hint for name, hint in unknown.items() if hint and hint.kind in NUMBERS + MOMENTS}
         doubtful = self._unusually_spelled(spelled)
         self._infer([name for name, hint in unknown.items() if hint is None or name in doubtful])
@@ -133,16 +141,26 @@ class FileSource(Source):
 
     def _unusually_spelled(self, hints: Mapping[str, DataType]) -> set[str]:
         """Only where the first rows call for it is a whole pass spent on finding the spelling."""
-        numbers = [name for name, hint in hints.items() if hint.kind in NUMBERS and not given_marks(self._options)]
-        dates = [name for name, hint in hints.items() if hint.kind in MOMENTS and not self._options.date_format]
+        numbers = [
+            name for name, hint in hints.items() if hint.kind in NUMBERS and not given_marks(self._options)
+        ]
+        dates = [
+            name for name, hint in hints.items() if hint.kind in MOMENTS and not self._options.date_format
+        ]
         if not numbers + dates:
             return set()
         with closing(self._whole(numbers + dates)) as batches:
             head = next((batch.data[:_GLANCE_ROWS] for batch in batches if len(batch.data)), None)
         if head is None:
             return set()
-        odd_numbers = self._has_semicolons or not all(all_true(matches(head[name], "[^,']*")) for name in numbers)
-        odd_dates = (name for name in dates if not all_true(matches(head[name], ISO_MOMENT)) or head[name].null_count == len(head))
+        odd_numbers = self._has_semicolons or not all(
+            all_true(matches(head[name], "[^,']*")) for name in numbers
+        )
+        odd_dates = (
+            name
+            for name in dates
+            if not all_true(matches(head[name], ISO_MOMENT)) or head[name].null_count == len(head)
+        )
         return {*(numbers if odd_numbers and self._options.format == "csv" else ()), *odd_dates}
 
     @property
@@ -155,7 +173,11 @@ class FileSource(Source):
     def _candidates(self, name: str) -> list[Evidence]:
         moments = [Moments(self._options.date_format), Times()]
         if self._options.format == "csv":
-            return [*moments, Booleans(), Numbers(given_marks(self._options), semicolons=self._has_semicolons)]
+            return [
+                *moments,
+                Booleans(),
+                Numbers(given_marks(self._options), semicolons=self._has_semicolons),
+            ]
         if '"' in self._openings(name):
             return moments
         return [Booleans(), Numbers(None, json=True)]
@@ -211,7 +233,11 @@ class FileSource(Source):
 
 def _matching(endpoint: Endpoint) -> list[File]:
     folder, pattern = Path(endpoint.connection.database or ""), endpoint.object
-    names = [pattern] if (folder / pattern).is_file() else sorted(glob.glob(pattern, root_dir=folder, recursive=True))
+    names = (
+        [pattern]
+        if (folder / pattern).is_file()
+        else sorted(glob.glob(pattern, root_dir=folder, recursive=True))
+    )
     try:
         files = [File(folder / name, name, file_options(name, endpoint.options)) for name in names]
     except ValueError as error:
@@ -236,6 +262,8 @@ def _united(readers: Sequence[Reader]) -> tuple[Column, ...]:
             is_plain = reader.sparse or column.name in columns
             name = column.name if is_plain else match_name(column.name, earlier) or column.name
             known = columns.get(name, column)
-            data_type = known.type if known.type == column.type else widest(known.type, column.type) or types.TEXT
+            data_type = (
+                known.type if known.type == column.type else widest(known.type, column.type) or types.TEXT
+            )
             columns[name] = replace(known, type=data_type, nullable=known.nullable or column.nullable)
     return tuple(columns.values())

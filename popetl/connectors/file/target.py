@@ -42,7 +42,9 @@ class FileTarget(Target):
         try:
             yield
         except (OSError, pa.ArrowNotImplementedError) as error:
-            raise StepError(f"cannot write {self.file.path}: {getattr(error, 'strerror', None) or error}") from None
+            raise StepError(
+                f"cannot write {self.file.path}: {getattr(error, 'strerror', None) or error}"
+            ) from None
 
     def beside(self, suffix: str) -> Path:
         return self.file.path.with_name(f".{self.file.path.name}.{suffix}")
@@ -69,7 +71,9 @@ class FileTarget(Target):
         reader = self._reader() if keeping_rows and self.file.options.format in ("csv", "parquet") else None
         if reader is None:
             return None
-        return Schema(reader.columns, positional=self.file.options.format == "csv" and not self.file.options.header)
+        return Schema(
+            reader.columns, positional=self.file.options.format == "csv" and not self.file.options.header
+        )
 
     def has_rows(self) -> bool:
         if self.file.options.format.startswith("json") and self.file.path.is_file():
@@ -99,7 +103,9 @@ class FileLoad(Load, Writer):
         self._last_seq = write.last_seq
         try:
             with target.writing():
-                self._writer: FileWriter = WRITERS[file.options.format](self._temporary, file.options, self._columns, kept)
+                self._writer: FileWriter = WRITERS[file.options.format](
+                    self._temporary, file.options, self._columns, kept
+                )
         except BaseException:
             self._temporary.unlink(missing_ok=True)
             raise

@@ -65,7 +65,9 @@ class _TextWriter(FileWriter):
 
 
 class DelimitedWriter(_TextWriter):
-    def __init__(self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None) -> None:
+    def __init__(
+        self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None
+    ) -> None:
         super().__init__(path, options, columns)
         layout = find_layout(kept) if kept else None
         self._delimiter = layout.syntax.delimiter if layout else options.delimiter or ","
@@ -133,7 +135,9 @@ def _formatted(moments: pa.Array, iso: pa.Array, written: str) -> pa.Array:
 
 
 class JsonWriter(_TextWriter):
-    def __init__(self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None) -> None:
+    def __init__(
+        self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None
+    ) -> None:
         super().__init__(path, options, columns)
         self._is_array = options.format == "json"
         self._is_started = False
@@ -164,7 +168,9 @@ class JsonWriter(_TextWriter):
 
 
 class ParquetWriter(FileWriter):
-    def __init__(self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None) -> None:
+    def __init__(
+        self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None
+    ) -> None:
         from pyarrow import parquet
 
         old = parquet.ParquetFile(kept.path, arrow_extensions_enabled=True) if kept else None
@@ -179,7 +185,9 @@ class ParquetWriter(FileWriter):
 
     def write(self, data: pa.RecordBatch) -> None:
         arrays = [
-            pa.ExtensionArray.from_storage(field.type, from_hex(pc.replace_substring(array, "-", "")).cast(pa.binary(16)))
+            pa.ExtensionArray.from_storage(
+                field.type, from_hex(pc.replace_substring(array, "-", "")).cast(pa.binary(16))
+            )
             if isinstance(field.type, pa.UuidType)
             else array.cast(field.type)
             for array, field in zip(data, self._schema, strict=True)

@@ -12,4 +12,7 @@ with suppress(ImportError):
     extension = import_module("_mysql_connector")
 connector: Any = import_module("mysql.connector")
 
-ERRORS: tuple[type[Exception], ...] = (connector.Error, *([extension.MySQLInterfaceError] if extension else ()))
+ERRORS: tuple[type[Exception], ...] = (
+    connector.Error,
+    *([extension.MySQLInterfaceError] if extension else ()),
+)

@@ -111,5 +111,7 @@ class Stage:
 
 
 def spelled(columns: Sequence[Column], values: Sequence[object]) -> str:
-    shown = ("NULL" if value is None else repr(value) if isinstance(value, str) else value for value in values)
+    shown = (
+        "NULL" if value is None else repr(value) if isinstance(value, str) else value for value in values
+    )
     return ", ".join(f"{column.name}={value!s:.80}" for column, value in zip(columns, shown, strict=True))

@@ -27,7 +27,9 @@ class SqliteTable(SqlTable):
     def _objects(self, condition: str, selection: str = "name") -> list[str]:
         if not self.connector.catalog.tables(""):
             return []
-        return [row[0] for row in self.connector.rows(f"SELECT {selection} FROM sqlite_master WHERE {condition}")]
+        return [
+            row[0] for row in self.connector.rows(f"SELECT {selection} FROM sqlite_master WHERE {condition}")
+        ]
 
     def is_free(self, name: str) -> bool:
         return not self._objects(f"name = {self.dialect.literal(name)} COLLATE NOCASE")
