@@ -8,7 +8,6 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from popetl.model.endpoints import Connection
-from popetl.model.errors import ConfigError
 
 if TYPE_CHECKING:
     from popetl.connectors.base import Connector
@@ -27,12 +26,18 @@ def known_types() -> tuple[str, ...]:
     return tuple(_CONNECTORS)
 
 
-def require_driver(connection: Connection) -> None:
-    if not all(find_spec(module) for module in _CONNECTORS[connection.type][1]):
-        raise ConfigError(
-            f"connection {connection.name!r} needs the {connection.type} driver; "
-            f'in popetl\'s source folder, run: pip install ".[{connection.type}]"'
-        )
+def missing_driver(connection: Connection) -> str | None:
+    if all(find_spec(module) for module in _CONNECTORS[connection.type][1]):
+        return None
+    return (
+        f"connection {connection.name!r} needs the {connection.type} driver; "
+        f'in popetl\'s source folder, run: pip install ".[{connection.type}]"'
+    )
+
+
+def is_exclusive(connection_type: str) -> bool:
+    """A writer shuts every other session out of the whole database."""
+    return connection_type == "sqlite"
 
 
 def connector_class(connection_type: str) -> type[Connector]:

@@ -97,12 +97,15 @@ class Source(ABC):
 class FilteringSource(Source):
     """A source that applies its endpoint's `where`, and spans, itself."""
 
+    # Each span costs a pass over all rows.
+    scans_for_spans: ClassVar[bool] = False
+
     @abstractmethod
-    def within(self, span: Span) -> Source:
+    def within(self, span: Span) -> FilteringSource:
         """The part of this source that lies in the span. It shares this one's snapshot."""
 
     @abstractmethod
-    def extreme(self, span: Span, *, greatest: bool) -> str | None:
+    def extreme(self, span: Span, connector: Connector, *, greatest: bool) -> str | None:
         """The least or greatest value in the span, as a bound; None if it has no rows."""
 
 
@@ -210,10 +213,15 @@ class Target(ABC):
         """Its types, and its rules for names."""
 
     @abstractmethod
-    def has_rows(self) -> bool: ...
+    def has_rows(self) -> bool:
+        """Within the endpoint's `where`."""
 
     @abstractmethod
     def state(self) -> TargetState | None: ...
+
+    def read_back(self, schema: Schema) -> Schema:
+        """What a source would say of a target written with this structure."""
+        return schema
 
     def prepare_state(self) -> None:  # noqa: B027
         """Makes the place where state is kept, before a load that will store some."""
@@ -264,9 +272,6 @@ class Table(Target):
 class ScriptSession(ABC):
     """Runs one script's statements. Closing its connector rolls back what was not committed."""
 
-    # A statement may hold bytes that are not UTF-8, as surrogate escapes.
-    takes_bytes: ClassVar[bool] = False
-
     @property
     @abstractmethod
     def lexicon(self) -> Lexicon:
@@ -299,9 +304,6 @@ class ScriptSession(ABC):
 
 class Connector(ABC):
     """One session with a system. It connects on first use, and serves one thread at a time."""
-
-    # A writer shuts every other session out of the whole database.
-    exclusive: ClassVar[bool] = False
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection

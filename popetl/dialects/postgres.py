@@ -15,6 +15,13 @@ _ONLY_HERE = (
     "point, line, lseg, box, path, polygon, circle, tsvector, tsquery, pg_lsn, jsonpath, hstore, ltree, "
     "vector, geometry, geography, int4range, int8range, numrange, daterange, tsrange, tstzrange"
 )
+_CATALOG_SPELLINGS = {
+    "varchar": "character varying{}",
+    "char": "character{}",
+    "varbit": "bit varying{}",
+    **{name: f"{name}{{}} without time zone" for name in ("time", "timestamp")},
+    **{f"{name}tz": f"{name}{{}} with time zone" for name in ("time", "timestamp")},
+}
 _LONGEST_VARCHAR = 10_485_760
 
 
@@ -57,12 +64,12 @@ class Postgres(SqlDialect):
     def declared(self, spelling: str) -> DataType:
         spelling = spelling.strip()
         if spelling.endswith("[]"):
-            return self.read(self.choose(self.declared(spelling.rstrip("[]"))).native + "[]")
+            return self.read(_as_catalog(self.choose(self.declared(spelling.rstrip("[]"))).native) + "[]")
         if spelling.lower() == "bit":  # SQL Server's boolean; PostgreSQL's own is bit(1)
             return types.BOOLEAN
         name, _ = split_spelling(spelling) or ("", ())
         if name in _ONLY_HERE.split(", ") or re.fullmatch(r"[a-z_]\w*\.[a-z_]\w*", spelling):
-            return self.read(spelling.lower())
+            return self.read(_as_catalog(spelling))
         return super().declared(spelling)
 
     def accepts(self, spelling: str, meaning: DataType) -> bool:
@@ -131,6 +138,13 @@ class Postgres(SqlDialect):
             return " = ".join(exact)
         # IS TRUE keeps the planner from counting the second test as a second, independent key.
         return f"{left} = {right}" + (f" AND ({' = '.join(exact)}) IS TRUE" if exact[0] != left else "")
+
+
+def _as_catalog(spelling: str) -> str:
+    """Types that only PostgreSQL has are compared by their spelling."""
+    name, size, rest = re.split(r"((?:\(.*\))|$)", spelling.lower(), maxsplit=1)
+    pattern = _CATALOG_SPELLINGS.get(name.strip()) if not rest else None
+    return (pattern or f"{name.strip()}{{}}{rest}").format(size.replace(" ", ""))
 
 
 DIALECT = Postgres()

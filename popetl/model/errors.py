@@ -34,6 +34,14 @@ class RunFailed(PopetlError):
         return "\n".join(f"{step.name}: {step.error}" for step in self.result.steps if step.status == "error")
 
 
+class Stopped(KeyboardInterrupt):
+    """Ctrl-C, once the running steps have been rolled back."""
+
+    def __init__(self, result: RunResult) -> None:
+        super().__init__()
+        self.result = result
+
+
 class StepError(PopetlError):
     """A step cannot finish."""
 

@@ -31,6 +31,14 @@ class StepResult:
 
 
 @dataclass
+class StepStatus(StepResult):
+    """A step's last result. One that has never run is "skipped", and has no `finished`."""
+
+    command: str | None = None
+    finished: str | None = None
+
+
+@dataclass
 class RunResult:
     steps: list[StepResult]
 

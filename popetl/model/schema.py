@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 
 from popetl.model.errors import StepError
 from popetl.model.types import DataType
@@ -40,12 +41,24 @@ class Schema:
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
     def __getitem__(self, name: str) -> Column:
-        return next(column for column in self.columns if column.name == name)
+        return self._by_name[name]
 
     def find(self, name: str) -> Column | None:
-        match = match_name(name, self.names)
+        match = name if name in self._by_name else match_name(name, self._by_name)
         return None if match is None else self[match]
+
+    def has_index(self, wanted: Index) -> bool:
+        """One that serves as well counts, as does the primary key."""
+        return any(
+            set(index.columns[: None if wanted.unique else len(wanted.columns)]) == set(wanted.columns)
+            for index in (Index(self.primary_key, unique=True), *self.indexes)
+            if index.unique or not wanted.unique
+        )
 
 
 def match_name(name: str, names: Iterable[str]) -> str | None:

@@ -1,1 +1,1 @@
-"""The step graph, the worker processes and the ledger."""
+"""Runs steps: their graph, the scheduler, worker processes and the ledger."""

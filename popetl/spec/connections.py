@@ -71,7 +71,9 @@ def _connection(name: str, written: Any, folder: Path, variables: Mapping[str, s
     if isinstance(url, str) and (_VARIABLE.fullmatch(url) or _URL.match(expand(url, variables))):
         url, variables = _expanded_url(url, variables), {}
     is_url = _URL.match(url) if isinstance(url, str) else None
-    kind = _type(text(given.pop("type", is_url[1] if is_url else name.rstrip("0123456789")), '"type"'))
+    kind = connection_type(
+        text(given.pop("type", is_url[1] if is_url else name.rstrip("0123456789")), '"type"')
+    )
     if url is not None:
         url = text(url, "its URL")
         expanded = (lambda part: expand(part, variables)) if variables else str
@@ -95,7 +97,7 @@ def _expanded_url(url: str, variables: Mapping[str, str]) -> str:
     return expand(parts[1], variables) + password + expand(parts[3], variables)
 
 
-def _type(written: str) -> str:
+def connection_type(written: str) -> str:
     kind = _TYPES.get(written.lower(), written.lower())
     if kind in known_types():
         return kind

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from popetl import dialects
-from popetl.connectors import require_driver
+from popetl.connectors import missing_driver
 from popetl.dialects.base import Dialect
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.schema import match_name, suggest
@@ -18,7 +18,7 @@ from popetl.spec.connections import check_options
 from popetl.spec.document import Member, Object, plain, read_text
 from popetl.spec.entries import read_entries
 from popetl.spec.scripts import read_items
-from popetl.spec.steps import ExecStep, MappingFile, MappingStep, Settings, Step
+from popetl.spec.steps import BlockedStep, ExecStep, MappingFile, MappingStep, ScriptItem, Settings, Step
 
 _COMMON = ("name", "depends_on", "meta")
 _KEYS = aliases(
@@ -59,11 +59,7 @@ def find_connection(name: Any, settings: Settings) -> Connection:
     if found is None:
         raise ValueError(f"popetl.json has no connection {name!r}; {suggest(name, settings.connections)}")
     connection = settings.connections[found]
-    if connection.problem:
-        raise ValueError(connection.problem)
-    if connection.type:
-        require_driver(connection)
-    return connection
+    return replace(connection, problem=missing_driver(connection)) if connection.type else connection
 
 
 class MappingReader:
@@ -102,11 +98,17 @@ class MappingReader:
         ends = [read[key] for key in ("source", "query", "target") if key in read]
         target_type = read["target"].connection.type if "target" in read else ""
         entries = read_entries(members, dialects.get(target_type) if target_type else None, self._problems)
-        if len(self._problems.errors) > known or not all(end.connection.type for end in ends):
+        if len(self._problems.errors) > known:
             return None
         common = {"place": written.place, "named": "name" in read} | {
             key: read[key] for key in _COMMON if key in read
         }
+        if "exec" in read:
+            ends.append(Endpoint(read["exec"][0]))
+        if unusable := [end.connection for end in ends if end.connection.problem or not end.connection.type]:
+            source = read.get("query") or read.get("source")
+            common = {"name": ends[-1].object, **common}
+            return BlockedStep(**common, source=source, target=ends[-1], problem=unusable[0].problem or "")
         with self._problems.at(written.place):
             if "exec" in read:
                 return _exec_step(read, common)
@@ -147,7 +149,7 @@ class MappingReader:
                 if not isinstance(value, list) or len(value) < 2:
                     raise ValueError(f"{what} must be [connection, script or list of scripts]")
                 return find_connection(value[0], self._settings), tuple(
-                    read_items(value[1:], self._settings.folder)
+                    read_items(value[1:], [self._settings.folder])
                 )
         return value
 
@@ -237,7 +239,9 @@ def _exec_step(read: dict[str, Any], common: dict[str, Any]) -> ExecStep:
     return exec_step(connection, items, **common)
 
 
-def exec_step(connection: Connection, items: tuple[Any, ...], **common: Any) -> ExecStep:
+def exec_step(connection: Connection, items: tuple[ScriptItem, ...], **common: Any) -> ExecStep:
+    if connection.problem:
+        raise ValueError(connection.problem)
     if connection.type == "file":
         raise ValueError(f"connection {connection.name!r} is a folder of files, which runs no SQL")
     if not items:

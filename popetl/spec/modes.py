@@ -97,7 +97,7 @@ def read_seq(written: Any, problems: Problems) -> Seq:
 def conflicts(step: MappingStep, *, replaces: bool) -> Iterator[str]:
     """Why its keys cannot work together. `replaces`: it says "mode": "replace"."""
     merge, inc, source = step.merge, step.inc, step.source
-    window = step.partition is not None and step.partition.start is not None
+    window = step.has_window
     if inc and window:
         yield 'with "inc", "partition" only slices the read; move its "start" to "inc"'
     if inc and inc.lookback is not None and not merge and step.primary_key == ():

@@ -10,9 +10,10 @@ from typing import Any
 from popetl.model.errors import ConfigError
 from popetl.spec.checking import Problems
 from popetl.spec.document import from_python, read_document
-from popetl.spec.mappings import MappingReader
+from popetl.spec.mappings import MappingReader, exec_step, find_connection
+from popetl.spec.scripts import read_items
 from popetl.spec.settings import SETTINGS_FILE, read_settings
-from popetl.spec.steps import ProjectSpec, Settings
+from popetl.spec.steps import MappingFile, ProjectSpec, Settings
 
 
 def read_project(
@@ -36,6 +37,16 @@ def read_project(
             with problems.at(path.name):
                 files.append(reader.file(path.name, read_document(path)))
     return ProjectSpec(read, tuple(files))
+
+
+def read_scripts(settings: Settings, connection: str, scripts: Any, problems: Problems) -> ProjectSpec:
+    """A project whose one step runs these scripts. A path that the folder lacks may be the caller's own."""
+    problems.raise_if_any()
+    with problems.at("exec"):
+        items = tuple(read_items(from_python(scripts, "exec"), (settings.folder, Path.cwd())))
+        step = exec_step(find_connection(connection, settings), items, place="exec")
+    problems.raise_if_any()
+    return ProjectSpec(settings, (MappingFile("exec", ((step,),)),))
 
 
 def _mapping_files(settings: Settings, problems: Problems) -> list[Path]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -50,6 +52,10 @@ class Step:
     depends_on: tuple[str, ...] = ()
     meta: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def connections(self) -> list[Connection]:
+        return []
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MappingStep(Step):
@@ -70,6 +76,10 @@ class MappingStep(Step):
     on_change: OnChange | None = None
 
     @property
+    def connections(self) -> list[Connection]:
+        return [end.connection for end in (self.source, self.target) if end]
+
+    @property
     def only_merges(self) -> bool:
         return self.source is not None and self.source.identity == self.target.identity
 
@@ -86,10 +96,26 @@ class MappingStep(Step):
         return replace(self.target, where="") if is_used else None
 
     @property
+    def written(self) -> list[Endpoint]:
+        return [self.landing, self.final] if self.landing else [self.final]
+
+    @property
+    def has_window(self) -> bool:
+        return self.partition is not None and self.partition.start is not None
+
+    @property
     def accumulates(self) -> bool:
         """Its final table keeps rows from one load to the next."""
-        window = self.partition is not None and self.partition.start is not None
-        return bool(self.append or self.merge or self.inc or window or self.target.where)
+        return bool(self.append or self.merge or self.inc or self.has_window or self.target.where)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BlockedStep(Step):
+    """One whose connection cannot be used here. That matters only to a run that includes it."""
+
+    source: Endpoint | None
+    target: Endpoint
+    problem: str
 
 
 @dataclass(frozen=True)
@@ -108,6 +134,20 @@ class ScriptItem:
 class ExecStep(Step):
     connection: Connection
     items: tuple[ScriptItem, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScriptStep(Step):
+    """One script of an ExecStep."""
+
+    connection: Connection
+    script: ScriptItem
+    # The ExecStep's name.
+    owner: str
+
+    @property
+    def connections(self) -> list[Connection]:
+        return [self.connection]
 
 
 @dataclass(frozen=True)
@@ -140,3 +180,19 @@ class ProjectSpec:
     @property
     def steps(self) -> list[Step]:
         return [step for file in self.files for chain in file.chains for step in chain]
+
+    @cached_property
+    def writers(self) -> Mapping[object, list[MappingStep]]:
+        """The steps that define or load each target, by its identity."""
+        found = defaultdict(list)
+        for step in self.steps:
+            if isinstance(step, MappingStep):
+                for target in step.written:
+                    found[target.identity].append(step)
+        return dict(found)
+
+    @cached_property
+    def connections(self) -> list[Connection]:
+        """Those of the settings, and those that a step's options have changed."""
+        used = (connection for step in self.steps for connection in step.connections)
+        return [*self.settings.connections.values(), *dict.fromkeys(used)]

@@ -33,6 +33,11 @@ class Lexicon:
     like_postgres: bool = False
     nested_comments: bool = False
 
+    @property
+    def takes_bytes(self) -> bool:
+        """A string may hold bytes that are not UTF-8, as a dump of binary columns does."""
+        return self.dialect == "mysql"
+
 
 LEXICONS = {
     lexicon.dialect: lexicon

@@ -99,6 +99,11 @@ class Splitter:
         self._opened = 0
         self.asks_for_autocommit = False
 
+    @property
+    def lexicon(self) -> Lexicon:
+        """As the statements so far have left it."""
+        return self._scanner.lexicon
+
     def __iter__(self) -> Iterator[Statement | Command]:
         for number, line in self._lines:
             if self._scanner.opening or not (

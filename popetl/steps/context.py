@@ -4,59 +4,102 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from popetl.connectors import connector_for
-from popetl.connectors.base import Connector
-from popetl.model.endpoints import Connection
-from popetl.model.errors import Interrupted
+from popetl.model.endpoints import Connection, Endpoint, redact
+from popetl.model.errors import Interrupted, Locked
 from popetl.model.results import StepResult
-from popetl.spec.steps import Settings
+from popetl.model.schema import Schema
+from popetl.spec.steps import MappingStep, ProjectSpec, Settings, Step
+
+if TYPE_CHECKING:
+    from popetl.connectors.base import Connector, Target
 
 log = logging.getLogger("popetl")
+Part = TypeVar("Part")
+Item = TypeVar("Item")
 
 
 class Listener:
     """Hears how a run is going. Called from the steps' threads."""
 
-    def started(self, step: StepResult) -> None: ...
+    def started(self, step: Step, result: StepResult) -> None: ...
 
-    def progressed(self, step: StepResult, rows: int, expected: int | None) -> None: ...
+    def progressed(self, result: StepResult, expected_rows: int | None) -> None: ...
 
-    def finished(self, step: StepResult) -> None: ...
+    def finished(self, step: Step, result: StepResult) -> None: ...
+
+
+class Crew(ABC):
+    """Worker processes that one step has to itself."""
+
+    @abstractmethod
+    def stream(
+        self, work: Callable[[Sequence[Part]], Iterator[Item | None]], parts: Sequence[Part]
+    ) -> Generator[Item, None, None]:
+        """What `work` yields, in the order of the parts. It must yield None at the end of each."""
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+
+class Workers(ABC):
+    @abstractmethod
+    def lease(self, wanted: int) -> AbstractContextManager[Crew | None]:
+        """Those that are free, up to `wanted`. It never waits for more."""
+
+    @abstractmethod
+    def close(self) -> None: ...
 
 
 @dataclass
 class RunContext:
-    settings: Settings
-    # Worker processes. They start when the first slice is submitted.
-    workers: Executor
+    project: ProjectSpec
+    workers: Workers
     # From --param; they beat the project's.
-    params: Mapping[str, Any] = field(default_factory=dict)
+    given_params: Mapping[str, Any] = field(default_factory=dict)
     dry_run: bool = False
     append: bool = False
     full_refresh: bool = False
     # Seconds to wait for another run's lock.
     wait: float = 0
-    listener: Listener = field(default_factory=Listener)
+    listeners: list[Listener] = field(default_factory=list)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    started: datetime = field(default_factory=lambda: datetime.now().astimezone().replace(microsecond=0))
+    started: datetime = field(default_factory=lambda: datetime.now().astimezone())
     stopped: threading.Event = field(default_factory=threading.Event)
+    # Targets that `map` has designed but not made, by identity, for the steps that read them.
+    unmade: dict[object, Schema] = field(default_factory=dict)
     _interrupts: list[Callable[[], None]] = field(default_factory=list)
     _idle: list[Connector] = field(default_factory=list)
     _guard: threading.Lock = field(default_factory=threading.Lock)
 
+    @property
+    def settings(self) -> Settings:
+        return self.project.settings
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {**self.settings.params, **self.given_params}
+
+    def others_writing(self, endpoint: Endpoint, step: MappingStep) -> list[MappingStep]:
+        return [other for other in self.project.writers.get(endpoint.identity, ()) if other is not step]
+
+    def redacted(self, text: str) -> str:
+        return redact(text, self.project.connections)
+
     def say(self, text: str) -> None:
-        log.info("%s", text)
+        log.info("%s", self.redacted(text))
 
     def warn(self, result: StepResult, warning: str) -> None:
-        if warning not in result.warnings:
+        if (warning := self.redacted(warning)) not in result.warnings:
             result.warnings.append(warning)
             log.warning("%s: %s", result.name, warning)
 
@@ -80,6 +123,22 @@ class RunContext:
             self._interrupts.remove(interrupt)
 
     @contextmanager
+    def locking(self, target: Target, at_least: float = 0) -> Iterator[None]:
+        """Holds the target's lock, having removed what a dead run left."""
+        deadline = time.monotonic() + max(self.wait, at_least)
+        with ExitStack() as held:
+            while True:
+                try:
+                    held.enter_context(target.lock())
+                    break
+                except Locked:
+                    if time.monotonic() >= deadline or self.stopped.wait(0.1):
+                        self.require_running()
+                        raise
+            target.sweep()
+            yield
+
+    @contextmanager
     def connected(self, connection: Connection) -> Iterator[Connector]:
         """A session for the caller alone. One that saw no failure serves later steps too."""
         with self._guard:
@@ -96,7 +155,11 @@ class RunContext:
         with self._guard:
             self._idle.append(connector)
 
+    def close_idle_sessions(self) -> None:
+        with self._guard:
+            while self._idle:
+                self._idle.pop().close()
+
     def close(self) -> None:
-        self.workers.shutdown(cancel_futures=True)
-        while self._idle:
-            self._idle.pop().close()
+        self.workers.close()
+        self.close_idle_sessions()

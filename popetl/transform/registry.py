@@ -154,6 +154,10 @@ def reads_text(calls: Sequence[Call]) -> bool:
     return bool(calls) and _function(calls[0]).reads_text
 
 
+def ignores_values(calls: Sequence[Call]) -> bool:
+    return bind(calls, Given(types.TEXT, None, datetime.now().astimezone())).volatile
+
+
 def bind(calls: Sequence[Call], given: Given) -> Chain:
     """Raises ValueError."""
     changes = []

@@ -29,7 +29,7 @@ class ParquetReader(Reader):
     def __init__(self, file: File) -> None:
         self.file = file
         with file.reporting(), self._open() as opened:
-            self.columns = tuple(Column(f.name, _type(f.type), f.nullable) for f in opened.schema_arrow)
+            self.columns = tuple(map(column_of, opened.schema_arrow))
             self._group_rows = [opened.metadata.row_group(at).num_rows for at in range(opened.num_row_groups)]
             self._int96 = {column.path for column in opened.schema if column.physical_type == "INT96"}
 
@@ -86,6 +86,10 @@ def _batch_rows(opened: parquet.ParquetFile, group: int, names: list[str]) -> in
 
 def _locate(name: str, first: int, row: int) -> str:
     return f"row {first + row + 1} of {name}"
+
+
+def column_of(field: pa.Field) -> Column:
+    return Column(field.name, _type(field.type), field.nullable)
 
 
 def _type(arrow: pa.DataType) -> DataType:

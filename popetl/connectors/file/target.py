@@ -6,6 +6,7 @@ import glob
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from popetl.connectors.file.manifest import Manifest, publish
 from popetl.connectors.file.options import file_options
 from popetl.connectors.file.reading import File, Reader
 from popetl.connectors.file.source import open_reader
-from popetl.connectors.file.writers import WRITERS, FileWriter
+from popetl.connectors.file.writers import WRITERS, FileWriter, parquet_field
 from popetl.connectors.filelock import locked
 from popetl.dialects.base import Dialect
 from popetl.dialects.file import PARQUET, TEXT_FILE
@@ -86,6 +87,13 @@ class FileTarget(Target):
 
     def state(self) -> TargetState | None:
         return self.manifest.read()
+
+    def read_back(self, schema: Schema) -> Schema:
+        if self.file.options.format != "parquet":
+            return Schema(tuple(replace(column, nullable=True) for column in schema.columns))
+        from popetl.connectors.file.parquet import column_of
+
+        return Schema(tuple(column_of(parquet_field(column)) for column in schema.columns))
 
     def begin(self, write: Write) -> Load:
         return FileLoad(self, write)

@@ -174,7 +174,7 @@ class ParquetWriter(FileWriter):
         from pyarrow import parquet
 
         old = parquet.ParquetFile(kept.path, arrow_extensions_enabled=True) if kept else None
-        self._schema = old.schema_arrow if old else pa.schema(map(_field, columns))
+        self._schema = old.schema_arrow if old else pa.schema(map(parquet_field, columns))
         self._writer = parquet.ParquetWriter(path, self._schema)
         self._pending: list[pa.RecordBatch] = []
         self._pending_bytes = 0
@@ -209,7 +209,7 @@ class ParquetWriter(FileWriter):
         self._writer.close()
 
 
-def _field(column: Column) -> pa.Field:
+def parquet_field(column: Column) -> pa.Field:
     logical = {Kind.UUID: pa.uuid(), Kind.JSON: pa.json_()}
     return pa.field(column.name, logical.get(column.type.kind, arrow_type(column.type)), column.nullable)
 

@@ -11,7 +11,6 @@ from popetl.sqltext.lexer import Lexicon, mysql_lexicon
 
 
 class MysqlScript(SqlScript):
-    takes_bytes = True
     _lexicon: Lexicon | None = None
 
     @property

@@ -92,7 +92,7 @@ class SqlSource(FilteringSource):
         part.conditions = (*self.conditions, self.dialect.within(span))
         return part
 
-    def extreme(self, span: Span, *, greatest: bool) -> str | None:
+    def extreme(self, span: Span, connector: Connector, *, greatest: bool) -> str | None:
         self.connector.open_snapshot()
         column = Column(span.column, span.type)
         # Qualified, the name cannot mean the selected expression.

@@ -12,10 +12,13 @@ from popetl.connectors.base import Load, Table, Write
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.connectors.sql.load import SqlLoad
 from popetl.connectors.sql.state import StateStore
-from popetl.dialects.sql import SqlDialect, TableName
+from popetl.dialects.sql import SqlDialect, TableName, users_condition, where
 from popetl.model.endpoints import Endpoint
 from popetl.model.schema import Column, Index, Schema
 from popetl.model.state import TargetState
+from popetl.model.types import Kind
+
+_MOST_INDEX_COLUMNS = 8
 
 
 class SqlTable(Table):
@@ -25,6 +28,7 @@ class SqlTable(Table):
     def __init__(self, connector: SqlConnector, endpoint: Endpoint) -> None:
         self.connector = connector
         self.label = str(endpoint)
+        self._scope = users_condition(endpoint.where)
         self.table = connector.catalog.resolve(endpoint.object)
         self.quoted = connector.dialect.table(self.table)
         self.store = StateStore(connector, self.table)
@@ -46,7 +50,7 @@ class SqlTable(Table):
         return self.connector.catalog.describe(self.table)
 
     def has_rows(self) -> bool:
-        return bool(self.connector.rows(f"SELECT 1 FROM {self.quoted} LIMIT 1"))
+        return bool(self.connector.rows(f"SELECT 1 FROM {self.quoted}{where([self._scope])} LIMIT 1"))
 
     def state(self) -> TargetState | None:
         return self.store.read()
@@ -71,7 +75,9 @@ class SqlTable(Table):
 
     def stage_preparation(self, stage: TableName, keys: Sequence[Column]) -> list[str]:
         """Statements that make a filled staging table quick to join on its keys."""
-        index = Index(tuple(key.name for key in keys))
+        index = Index(tuple(key.name for key in keys if key.type.kind is not Kind.JSON)[:_MOST_INDEX_COLUMNS])
+        if not index.columns:
+            return []
         return [self.dialect.create_index(stage, index, Schema(tuple(keys)), f"{stage.name}_keys")]
 
     def is_free(self, name: str) -> bool:

@@ -29,7 +29,6 @@ _BUSY_SECONDS = 60
 
 
 class SqliteConnector(SqlConnector):
-    exclusive = True
     driver_errors = (sqlite3.Error,)
     begin_statement = "BEGIN IMMEDIATE"
     snapshot_statements = ("BEGIN",)

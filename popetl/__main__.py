@@ -1,0 +1,3 @@
+from popetl.cli import main
+
+main()

@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from popetl import dialects
+from popetl.classic.settings import configured_project
+from popetl.dialects.base import Dialect
+from popetl.model.errors import ConfigError
+from popetl.model.results import RunResult
+from popetl.model.types import Kind
+from popetl.project import Names
+from popetl.spec.connections import Unusable, connection_type
+
+
+def loadJson(sourceList: Names = None, destList: Names = None) -> RunResult:
+    return configured_project().map(sources=sourceList, targets=destList)
+
+
+def sourceToTargetDataTypes(
+    srcType: str, trgType: str, srcColumns: Iterable[tuple[str, str]]
+) -> list[tuple[str, str]]:
+    source, target = _dialect(srcType), _dialect(trgType)
+    converted = []
+    for name, spelling in srcColumns:
+        try:
+            data_type = source.declared(spelling)
+        except ValueError as error:
+            data_type = source.read(spelling)
+            if data_type.kind in (Kind.OTHER, Kind.UNKNOWN):
+                raise ConfigError(f"the column {name!r}: {error}") from None
+        converted.append((name, str(target.choose(data_type))))
+    return converted
+
+
+def _dialect(written: str) -> Dialect:
+    try:
+        return dialects.get(connection_type(written.rstrip("0123456789")))
+    except (Unusable, ValueError) as error:
+        raise ConfigError(f"a connection {written!r}: {error}") from None

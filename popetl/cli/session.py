@@ -1,0 +1,107 @@
+"""One command from start to exit code."""
+
+from __future__ import annotations
+
+import json
+import logging
+import signal
+import sys
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from popetl.cli.output import status_table, writing_messages
+from popetl.model.errors import ConfigError, RunFailed, Stopped
+from popetl.model.results import RunResult
+
+log = logging.getLogger("popetl")
+_FAILED, _BAD_USAGE, _LOCKED = 1, 2, 3
+
+
+def perform(
+    command: str,
+    *,
+    folder: str | None,
+    processes: int | None,
+    as_json: bool,
+    quiet: bool,
+    verbose: bool,
+    log_file: str | None,
+    **arguments: Any,
+) -> None:
+    with ExitStack() as stack:
+        stack.enter_context(
+            writing_messages(quiet=quiet, verbose=verbose, as_json=as_json, log_file=log_file)
+        )
+        signals = _stop_on_signals(stack)
+        try:
+            from popetl.project import Project
+
+            project = Project(folder, processes=processes)
+            if (
+                command in ("load", "run", "exec")
+                and sys.stderr.isatty()
+                and not (quiet or arguments.get("dry_run"))
+            ):
+                from popetl.cli.progress import progress_bars
+
+                project._listeners.append(stack.enter_context(progress_bars()))
+            outcome, code = getattr(project, command)(**arguments), 0
+        except ConfigError as error:
+            for problem in error.problems:
+                log.error("%s", problem)
+            outcome, code = {"ok": False, "steps": [], "errors": list(error.problems)}, _BAD_USAGE
+        except RunFailed as error:
+            is_locked = all(step.locked for step in error.result.steps if step.status == "error")
+            outcome, code = error.result, _LOCKED if is_locked else _FAILED
+        except KeyboardInterrupt as stop:
+            log.error("stopped by %s", signals[0].name)
+            steps = stop.result.to_dict()["steps"] if isinstance(stop, Stopped) else []
+            outcome, code = {"ok": False, "steps": steps}, 128 + signals[0]
+        document = _report(command, outcome, as_json=as_json)
+    if as_json:
+        click.echo(json.dumps(document))
+    sys.exit(code)
+
+
+def _stop_on_signals(stack: ExitStack) -> list[signal.Signals]:
+    """SIGTERM stops a run as Ctrl-C does. A second signal ends it at once, which is as safe."""
+    received: list[signal.Signals] = []
+
+    def stop(number: int, frame: object) -> None:
+        received.append(signal.Signals(number))
+        for kind in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(kind, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    for kind in (signal.SIGINT, signal.SIGTERM):
+        stack.callback(signal.signal, kind, signal.signal(kind, stop))
+    return received
+
+
+def _report(command: str, outcome: Any, *, as_json: bool) -> Any:
+    if isinstance(outcome, list):
+        if not as_json:
+            click.echo(status_table(outcome))
+        return {"ok": True, "steps": [asdict(status) for status in outcome]}
+    if not isinstance(outcome, RunResult):
+        return outcome
+    for step in outcome.steps:
+        if step.status == "error":
+            log.error(
+                "%s", step.error if (step.error or "").startswith(step.name) else f"{step.name}: {step.error}"
+            )
+        elif step.status == "skipped":
+            log.warning("%s: skipped, as %s", step.name, step.error)
+    done = sum(step.status == "success" for step in outcome.steps)
+    if command == "validate":
+        log.info("%d of %d step(s) are valid", done, len(outcome.steps))
+    elif command != "map" and any(step.seconds for step in outcome.steps):
+        log.info(
+            "-- %d of %d step(s) done" if command == "exec" else "%d of %d step(s) done",
+            done,
+            len(outcome.steps),
+        )
+    return outcome.to_dict()

@@ -1,0 +1,190 @@
+"""The Python API. Each command is a method."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from popetl.model.errors import ConfigError, RunFailed
+from popetl.model.results import RunResult, StepStatus
+from popetl.run import validation
+from popetl.run.actions import action_for
+from popetl.run.graph import Node, build_graph
+from popetl.run.ledger import Ledger, last_results, step_key
+from popetl.run.pool import ProcessPool
+from popetl.run.scheduler import Scheduler
+from popetl.run.selection import check_writers, select
+from popetl.spec.checking import Problems
+from popetl.spec.reader import read_project, read_scripts
+from popetl.spec.settings import read_params
+from popetl.spec.steps import ExecStep, MappingStep, ProjectSpec
+from popetl.steps.context import Listener, RunContext
+
+log = logging.getLogger("popetl")
+Names = Iterable[str] | None
+Params = Mapping[str, Any] | None
+
+
+class Project:
+    """A folder of settings and mapping files, or the same given in Python.
+
+    `folder` defaults to POPETL_CONFIG, else ./configs; with `connections` it defaults to the working
+    directory, whose files are then not read. `mappings` is a list of steps, which stands in for the
+    mapping files. Other keywords are settings, and beat those in popetl.json.
+
+    Methods raise ConfigError when nothing ran, and RunFailed when a step failed.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        connections: Mapping[str, Any] | None = None,
+        mappings: Sequence[Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        self._has_files = folder is not None or connections is None
+        default = os.environ.get("POPETL_CONFIG") or "configs" if self._has_files else "."
+        self._folder = Path(default if folder is None else folder).expanduser().resolve()
+        self._settings = {"connections": connections, **settings}
+        self._mappings = mappings
+        self._listeners: list[Listener] = []
+
+    def validate(
+        self, *, connect: bool = False, sources: Names = None, targets: Names = None, params: Params = None
+    ) -> RunResult:
+        """Checks every file, offline. With `connect` it also tries the connections."""
+        problems = Problems()
+        context = self._context(self._read(problems), params, problems)
+        steps = [node.step for node in self._plan(context, problems, sources, targets)[1]]
+        validation.check_scripts(steps, context, problems)
+        problems.raise_if_any()
+        return _succeeded(RunResult(validation.validated(steps, context, connect=connect)))
+
+    def map(
+        self, *, dry_run: bool = False, sources: Names = None, targets: Names = None, params: Params = None
+    ) -> RunResult:
+        """Gives each target the structure that its mapping asks for."""
+        return self._perform("map", sources, targets, params, dry_run=dry_run)
+
+    def load(
+        self,
+        *,
+        append: bool = False,
+        full_refresh: bool = False,
+        wait: float = 0,
+        sources: Names = None,
+        targets: Names = None,
+        params: Params = None,
+    ) -> RunResult:
+        """Moves the rows, and runs the mapping files' exec steps."""
+        return self._perform(
+            "load", sources, targets, params, append=append, full_refresh=full_refresh, wait=wait
+        )
+
+    def run(
+        self,
+        *,
+        append: bool = False,
+        full_refresh: bool = False,
+        wait: float = 0,
+        sources: Names = None,
+        targets: Names = None,
+        params: Params = None,
+    ) -> RunResult:
+        """Maps and loads each step, and runs the exec steps, in order."""
+        return self._perform(
+            "run", sources, targets, params, append=append, full_refresh=full_refresh, wait=wait
+        )
+
+    def exec(
+        self, connection: str, scripts: Any, params: Params = None, *, dry_run: bool = False
+    ) -> RunResult:
+        """Runs files, folders or SQL text, each alone or as (item, params) or (priority, item, params)."""
+        problems = Problems()
+        project = read_project(self._folder, self._settings, [], problems, has_files=self._has_files)
+        context = self._context(
+            read_scripts(project.settings, connection, scripts, problems), params, problems, dry_run=dry_run
+        )
+        return self._execute("exec", context, problems, None, None)
+
+    def status(self, *, sources: Names = None, targets: Names = None) -> list[StepStatus]:
+        """The last result of each step and of each script that `exec` has run, from the local ledger."""
+        problems = Problems()
+        project = self._read(problems)
+        steps = [node.step for node in build_graph(project, problems) if not isinstance(node.step, ExecStep)]
+        chosen = select(steps, _listed(sources), _listed(targets), problems, usable=False)
+        problems.raise_if_any()
+        last = last_results(project.settings.state_dir)
+        loading = [step for step in chosen if not isinstance(step, MappingStep) or step.source]
+        found = [last.get(step_key(step)) or StepStatus(step.name) for step in loading]
+        by_exec = [status for status in last.values() if status.command == "exec" and status not in found]
+        return found if sources or targets else found + by_exec
+
+    def _read(self, problems: Problems) -> ProjectSpec:
+        return read_project(self._folder, self._settings, self._mappings, problems, has_files=self._has_files)
+
+    def _context(
+        self, project: ProjectSpec, params: Params, problems: Problems, **options: Any
+    ) -> RunContext:
+        context = RunContext(project, ProcessPool(project.settings.processes), **options)
+        with problems.at("parameters"):
+            context.given_params = read_params(params or {})
+        if context.append and context.full_refresh:
+            problems.add(
+                "--append and --full-refresh", "one keeps the old rows and the other does not; pass one"
+            )
+        return context
+
+    def _plan(
+        self, context: RunContext, problems: Problems, sources: Names, targets: Names
+    ) -> tuple[list[Node], list[Node]]:
+        """The whole graph, and the nodes that are chosen."""
+        for warning in problems.warnings:
+            log.warning("%s", warning)
+        # With steps missing, the checks across steps would only mislead.
+        problems.raise_if_any()
+        nodes = {node.step: node for node in build_graph(context.project, problems)}
+        check_writers(context.project, problems, append=context.append)
+        steps = [step for step in nodes if not isinstance(step, ExecStep)]
+        if not steps and not problems.errors:
+            raise ConfigError(f"{self._folder} has no steps; add a mapping file, such as orders.json")
+        chosen = select(steps, _listed(sources), _listed(targets), problems)
+        validation.check_params(chosen, context, problems)
+        return list(nodes.values()), [nodes[step] for step in chosen]
+
+    def _perform(
+        self, command: str, sources: Names, targets: Names, params: Params, **options: Any
+    ) -> RunResult:
+        problems = Problems()
+        context = self._context(self._read(problems), params, problems, **options)
+        return self._execute(command, context, problems, sources, targets)
+
+    def _execute(
+        self, command: str, context: RunContext, problems: Problems, sources: Names, targets: Names
+    ) -> RunResult:
+        nodes, chosen = self._plan(context, problems, sources, targets)
+        problems.raise_if_any()
+        actions = {node: action for node in chosen if (action := action_for(command, node.step, context))}
+        with ExitStack() as stack:
+            stack.enter_context(closing(context))
+            context.listeners += self._listeners
+            if not context.dry_run:
+                context.listeners.append(
+                    stack.enter_context(closing(Ledger(context.settings.state_dir, context.id, command)))
+                )
+            return _succeeded(Scheduler(nodes, actions, context).run())
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _succeeded(result: RunResult) -> RunResult:
+    if not result.ok:
+        raise RunFailed(result)
+    return result

@@ -1,0 +1,49 @@
+"""What each command does with each kind of step. The engine is imported only once a step needs it."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from popetl.model.results import StepResult
+from popetl.run.scheduler import Action
+from popetl.spec.steps import MappingStep, ScriptStep, Step
+from popetl.steps.context import RunContext
+
+
+def action_for(command: str, step: Step, context: RunContext) -> Action | None:
+    if isinstance(step, ScriptStep) and command != "map":
+        return partial(_script, step, context)
+    if isinstance(step, MappingStep) and (step.source or command != "load"):
+        return partial(_mapping, command, step, context)
+    return None
+
+
+def _script(step: ScriptStep, context: RunContext, result: StepResult) -> None:
+    from popetl.steps.execsp.running import run_script, show_script
+
+    if context.dry_run:
+        show_script(step, context, result)
+        return
+    run_script(step, context, result)
+    context.say(f"{step.name}: done")
+
+
+def _mapping(command: str, step: MappingStep, context: RunContext, result: StepResult) -> None:
+    if command != "load":
+        from popetl.steps.mapper.mapping import map_step
+
+        map_step(step, context, result)
+    if command != "map" and step.source:
+        from popetl.steps.loader.loading import load_step
+
+        for target in step.written:
+            context.unmade.pop(target.identity, None)
+        load_step(step, context, result)
+        counts = {
+            "inserted": result.rows_inserted,
+            "updated": result.rows_updated,
+            "deleted": result.rows_deleted,
+        }
+        changes = [f"{count:,} {what}" for what, count in counts.items() if count] or ["nothing changed"]
+        position = f"; position {result.position}" if result.position else ""
+        context.say(f"{step.final}: {result.rows_read:,} rows read, {', '.join(changes)}{position}")

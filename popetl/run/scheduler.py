@@ -1,0 +1,123 @@
+"""Runs the nodes of a graph, each as soon as it may."""
+
+from __future__ import annotations
+
+import logging
+import time
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+from popetl.connectors import is_exclusive
+from popetl.model.errors import Interrupted, Locked, PopetlError, Stopped
+from popetl.model.results import RunResult, StepResult
+from popetl.run.graph import Node
+from popetl.spec.steps import MappingStep, ScriptStep, Step
+from popetl.steps.context import RunContext
+
+log = logging.getLogger("popetl")
+Action = Callable[[StepResult], None]
+# A script only waits for its server, so it needs no core here.
+_SCRIPTS_AT_ONCE = 8
+
+
+class Scheduler:
+    """A node with no action passes by, and hands on the failure of what it needs."""
+
+    def __init__(self, nodes: Sequence[Node], actions: Mapping[Node, Action], context: RunContext) -> None:
+        self._waiting = list(nodes)
+        self._actions = actions
+        self._context = context
+        self._results = {node: StepResult(node.step.name) for node in nodes if node in actions}
+        # For each node that has ended: the name of the step whose failure it shares, or None.
+        self._ended: dict[Node, str | None] = {}
+        self._running: dict[Future[None], Node] = {}
+        # A dry run prints in order.
+        self._mappings = 1 if context.dry_run else context.settings.processes
+        self._scripts = 1 if self._mappings == 1 else max(self._mappings, _SCRIPTS_AT_ONCE)
+
+    def run(self) -> RunResult:
+        result = RunResult(list(self._results.values()))
+        with ThreadPoolExecutor(self._mappings + self._scripts, "popetl-step") as threads:
+            try:
+                while self._waiting or self._running:
+                    if not self._start_ready(threads):
+                        self._collect()
+            except BaseException as reason:
+                # A cancel that comes between two statements finds nothing to end, so it is repeated.
+                self._context.stop()
+                while wait(self._running, timeout=0.5).not_done:
+                    self._context.stop()
+                if isinstance(reason, KeyboardInterrupt):
+                    raise Stopped(result) from None
+                raise
+        return result
+
+    def _start_ready(self, threads: ThreadPoolExecutor) -> bool:
+        stage = min(node.stage for node in (*self._waiting, *self._running.values()))
+        before = len(self._waiting)
+        for node in list(self._waiting):
+            if node.stage > stage or not all(other in self._ended for other in node.before):
+                continue
+            failed = next(filter(None, (self._ended[other] for other in node.needs)), None)
+            if failed or node not in self._actions:
+                self._ended[node] = failed
+                if result := self._results.get(node):
+                    result.error = f"it waits for {failed}, which failed"
+                    self._finish(node, result)
+            elif self._has_room(node.step):
+                self._running[threads.submit(self._perform, node)] = node
+            else:
+                continue
+            self._waiting.remove(node)
+        return len(self._waiting) < before
+
+    def _has_room(self, step: Step) -> bool:
+        running = [node.step for node in self._running.values()]
+        alike = sum(type(other) is type(step) for other in running)
+        if alike >= (self._scripts if isinstance(step, ScriptStep) else self._mappings):
+            return False
+        read, written = _exclusive_databases(step)
+        theirs = map(_exclusive_databases, running)
+        return not any(writes & (read | written) or reads & written for reads, writes in theirs)
+
+    def _collect(self) -> None:
+        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+            node = self._running.pop(future)
+            future.result()
+            self._ended[node] = None if self._results[node].status == "success" else node.step.name
+
+    def _perform(self, node: Node) -> None:
+        context, result, started = self._context, self._results[node], time.monotonic()
+        for listener in context.listeners:
+            listener.started(node.step, result)
+        try:
+            self._actions[node](result)
+            result.status = "success"
+        except Exception as error:
+            cause = Interrupted() if context.stopped.is_set() else error
+            message = str(cause) if isinstance(cause, PopetlError) else f"{type(cause).__name__}: {cause}"
+            result.status, result.error = (
+                "error",
+                context.redacted(message).encode(errors="backslashreplace").decode(),
+            )
+            result.locked = isinstance(cause, Locked)
+            if not isinstance(cause, PopetlError):
+                log.debug("%s", context.redacted("".join(traceback.format_exception(error))))
+        result.seconds = round(time.monotonic() - started, 3)
+        self._finish(node, result)
+
+    def _finish(self, node: Node, result: StepResult) -> None:
+        for listener in self._context.listeners:
+            listener.finished(node.step, result)
+
+
+def _exclusive_databases(step: Step) -> tuple[set[object], set[object]]:
+    """Those that it reads and writes, of the kind where a writer shuts all others out."""
+    read = [step.source.connection] if isinstance(step, MappingStep) and step.source else []
+    written = [step.target.connection] if isinstance(step, MappingStep) else []
+    written += [step.connection] if isinstance(step, ScriptStep) else []
+    reads, writes = (
+        {c.address for c in connections if is_exclusive(c.type)} for connections in (read, written)
+    )
+    return set(reads), set(writes)

@@ -1,0 +1,43 @@
+"""A step's source and target, with their parameters filled in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from popetl.model.endpoints import Endpoint
+from popetl.model.errors import StepError
+from popetl.steps.context import RunContext
+
+if TYPE_CHECKING:
+    from popetl.connectors.base import Connector, Source
+    from popetl.sqltext.lexer import Lexicon
+
+
+def with_params(
+    endpoint: Endpoint, params: Mapping[str, Any], ask_server: Callable[[], Lexicon] | None = None
+) -> Endpoint:
+    if not any(mark in endpoint.query + endpoint.where for mark in "$@"):
+        return endpoint
+    from popetl.sqltext.lexer import LEXICONS
+    from popetl.sqltext.params import BadParameter, substitute
+
+    lexicon = ask_server() if ask_server else LEXICONS[endpoint.connection.type]
+    try:
+        query, where = (substitute(sql, params, lexicon) for sql in (endpoint.query, endpoint.where))
+    except BadParameter as error:
+        place = (
+            f"line {error.lines_before + 1} of the query" if endpoint.query else f"the where of {endpoint}"
+        )
+        raise StepError(f"{place}: {error}") from None
+    return replace(endpoint, query=query, where=where)
+
+
+@contextmanager
+def opened_source(endpoint: Endpoint, context: RunContext) -> Iterator[tuple[Connector, Source]]:
+    with context.connected(endpoint.connection) as connector:
+        source = connector.source(with_params(endpoint, context.params, connector.lexicon))
+        with closing(source):
+            yield connector, source

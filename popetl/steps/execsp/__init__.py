@@ -1,0 +1,1 @@
+"""`exec`: SQL scripts, by priority."""

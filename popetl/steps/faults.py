@@ -1,0 +1,44 @@
+"""Names the table, the column, the value and the row that a step fails on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from popetl.connectors.base import Batch
+from popetl.model.errors import Misfit, StepError
+from popetl.model.types import NUMBERS
+from popetl.values.arrow import type_of
+from popetl.values.text import to_text
+
+_SHOWN_CHARACTERS = 100
+_SHOWN_COLUMNS = 4
+
+
+def fault(
+    table: str,
+    batch: Batch,
+    misfit: Misfit,
+    column: str | None = None,
+    values: pa.Array | None = None,
+    key: Sequence[str] = (),
+) -> StepError:
+    """`values` are the column's as they were before the attempt, and `key` names columns of the batch."""
+    if batch.locate:
+        row = batch.locate(misfit.row)
+    else:
+        names = key or batch.data.schema.names[:_SHOWN_COLUMNS]
+        row = "the row with " + ", ".join(f"{name}={_shown(batch.data[name], misfit.row)}" for name in names)
+    place = table if column is None else f"{table}, column {column!r}"
+    if values is None:
+        return StepError(f"{place}: {row} {misfit.reason}")
+    return StepError(f"{place}, {row}: the value {_shown(values, misfit.row)} {misfit.reason}")
+
+
+def _shown(values: pa.Array, row: int) -> str:
+    text = to_text(values.slice(row, 1))[0].as_py()
+    if text is None:
+        return "NULL"
+    rest = "..." * (len(text) > _SHOWN_CHARACTERS)
+    return text if type_of(values.type).kind in NUMBERS else repr(text[:_SHOWN_CHARACTERS]) + rest

@@ -1,0 +1,1 @@
+"""`load`: the one protocol by which rows reach any target, in any mode."""

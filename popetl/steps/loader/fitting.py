@@ -1,0 +1,131 @@
+"""Sets a plan against the tables that it is to fill."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from popetl.connectors.base import Target
+from popetl.dialects.capacity import same
+from popetl.model.endpoints import Endpoint
+from popetl.model.errors import StepError
+from popetl.model.modes import Merge, Seq
+from popetl.model.schema import Column, Schema
+from popetl.model.types import Kind
+from popetl.spec.steps import MappingStep
+from popetl.steps.pipeline import Outlet, Pipeline
+from popetl.steps.plan import Field, Plan
+from popetl.steps.structure import generated_columns, merge_keys, named_columns
+
+
+@dataclass(frozen=True)
+class Place:
+    """A target, with the structure that it has or will have."""
+
+    endpoint: Endpoint
+    target: Target
+    structure: Schema
+
+
+class Fit:
+    def __init__(
+        self, step: MappingStep, plan: Plan, places: list[Place], warn: Callable[[str], None]
+    ) -> None:
+        """The last place is where the rows stay; one before it is a landing table."""
+        self._step = step
+        self._plan = plan
+        self._final = final = places[-1]
+        self._generated = [self._column(final, c.name) for c in generated_columns(step, final.target.dialect)]
+        outlets = []
+        for at, field in enumerate(plan.fields):
+            columns = [self._column_for(place, field, at) for place in places]
+            if columns[-1].generated:
+                warn(f"the table calculates {columns[-1].name!r} itself, so it is not loaded")
+                columns = []
+            outlets.append(Outlet(field, tuple(columns)))
+        # By the fields' names.
+        self.stored = {outlet.field.name: outlet.columns[-1] for outlet in outlets if outlet.columns}
+        self.volatile = tuple(
+            self.stored[f.name].name for f in plan.fields if f.chain.volatile and f.name in self.stored
+        )
+        self.merge = self._merge()
+        if self.merge and self.merge.keep_on_null:  # there NULL stands for the old value
+            outlets = [_allowing_null(outlet, self.merge) for outlet in outlets]
+        self.pipeline = Pipeline(str(final.endpoint), outlets, plan.schema.primary_key)
+        self.columns = tuple(outlet.columns[-1] for outlet in outlets if outlet.columns)
+        if len({column.name for column in self.columns}) < len(self.columns):
+            final.target.dialect.check_names(plan.names)
+            raise StepError(
+                f"two of the mapping's columns would fill the same one of {final.endpoint}; run popetl map"
+            )
+
+    def _column(self, place: Place, name: str) -> Column:
+        column = place.structure.find(name)
+        if column is None:
+            cure = (
+                "run popetl map to add it" if place.endpoint.connection.type != "file" else "write a new file"
+            )
+            raise StepError(f"{place.endpoint} has no column {name!r}; {cure}")
+        return column
+
+    def _column_for(self, place: Place, field: Field, at: int) -> Column:
+        structure, numbered = place.structure, int(self._step.seq is not None)
+        if structure.positional and len(structure.columns) != len(self._plan.fields) + numbered:
+            raise StepError(
+                f"{place.endpoint} has {len(structure.columns)} columns, unlike the mapping; write a new file"
+            )
+        column = structure.columns[at + numbered] if structure.positional else self._column(place, field.name)
+        if column.type.kind is not Kind.UNKNOWN:
+            return column
+        return replace(
+            column, type=replace(place.target.dialect.choose(field.type), native=column.type.native)
+        )
+
+    def _stored_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(self.stored[name].name for name in names if name in self.stored)
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self._stored_names(merge_keys(self._step, self._plan, self._final.structure))
+
+    @property
+    def seq(self) -> Seq | None:
+        seq = self._step.seq
+        if seq is None:
+            return None
+        return replace(seq, column=self._generated[0].name)
+
+    def _merge(self) -> Merge | None:
+        step, merge = self._step, self._step.merge
+        if merge is None and step.inc and step.inc.lookback is not None:
+            if not self.key:
+                raise StepError(
+                    '"lookback" reads rows again, so it needs a key; add "merge" or "primary_key"'
+                )
+            merge = Merge()
+        if merge is None:
+            return None
+        everything = tuple(column.name for column in self.stored.values() if column.name not in self.volatile)
+        order = self._stored_names(
+            named_columns([merge.order_by] if merge.order_by else [], self._plan.names, '"order_by"', step)
+        )
+        return replace(merge, keys=self.key or everything, order_by="".join(order))
+
+    @property
+    def copies(self) -> list[Column] | None:
+        """The source's columns, if each goes to the target untouched and with no check of ours to pass."""
+        copies = []
+        for outlet in self.pipeline.outlets:
+            source, declared = outlet.field.copied, outlet.field.declared
+            if source is None or not outlet.columns or (declared and not same(declared, source.type)):
+                return None
+            if any(not same(c.type, source.type) or source.nullable > c.nullable for c in outlet.columns):
+                return None
+            copies.append(source)
+        return copies
+
+
+def _allowing_null(outlet: Outlet, merge: Merge) -> Outlet:
+    if not outlet.columns or outlet.columns[-1].name in merge.keys:
+        return outlet
+    return replace(outlet, columns=(*outlet.columns[:-1], replace(outlet.columns[-1], nullable=True)))

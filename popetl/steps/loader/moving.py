@@ -1,0 +1,91 @@
+"""Moves a load's rows by the quickest way that keeps them exact."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from popetl.connectors.base import Batch, Connector, Estimate, Slice, Writer
+from popetl.model.results import StepResult
+from popetl.steps.ahead import ahead
+from popetl.steps.context import Crew, RunContext
+from popetl.steps.loader.transfer import Moved, Transfer, naming
+from popetl.steps.pipeline import Nulled
+
+_SLICE_BYTES = 16 << 20
+# Less is done before a worker has started.
+_SLICES_WORTH_WORKERS = 3
+_MOST_SLICES = 2000
+_BATCHES_AHEAD = 2
+
+
+def slice_count(estimate: Estimate) -> int:
+    count = estimate.size // max(int(os.environ.get("POPETL_SLICE_BYTES") or _SLICE_BYTES), 1)
+    return min(count, _MOST_SLICES) if count >= _SLICES_WORTH_WORKERS else 1
+
+
+@dataclass(frozen=True)
+class Portion:
+    """Slices that are moved alike."""
+
+    slices: Sequence[Slice]
+    # Drops rows that were loaded before. It keeps count, so it runs in this process.
+    sift: Callable[[Batch], Batch] | None = None
+
+
+@dataclass
+class Mover:
+    transfer: Transfer
+    reading: Connector
+    crew: Crew | None
+    # The source's own bytes are what the target takes.
+    raw: bool
+    context: RunContext
+    result: StepResult
+    expected_rows: int | None
+
+    def move(self, portions: Sequence[Portion], writer: Writer) -> None:
+        nulled: Nulled = Counter()
+        skipped = 0
+        for portion in portions:
+            if self.raw and not portion.sift:
+                self._pass_through(portion.slices, writer)
+                continue
+            with closing(self._converted(portion)) as stream:
+                for moved in stream:
+                    self.transfer.write(moved, writer)
+                    nulled.update(moved.nulled)
+                    skipped += moved.skipped
+                    self._count(moved.rows)
+        for (column, function), count in nulled.items():
+            self.context.warn(
+                self.result,
+                f"{function}() made {count:,} value(s) of {column!r} NULL: blank, or no real date",
+            )
+        if skipped:
+            self.context.warn(self.result, f'passed over {skipped:,} row(s) with no values ("empty_rows")')
+
+    def _count(self, rows: int) -> None:
+        self.context.require_running()
+        self.result.rows_read += rows
+        for listener in self.context.listeners:
+            listener.progressed(self.result, self.expected_rows)
+
+    def _pass_through(self, slices: Sequence[Slice], writer: Writer) -> None:
+        for part in slices:
+            blocks = ahead(part.raw_blocks(self.reading), _BATCHES_AHEAD, self.reading.interrupt)
+            with closing(blocks), naming(self.transfer.pipeline.table):
+                self._count(writer.write_raw(blocks))
+
+    def _converted(self, portion: Portion) -> Generator[Moved, None, None]:
+        if self.crew and not portion.sift and len(portion.slices) > 1:
+            return ahead(self.crew.stream(self.transfer, portion.slices), _BATCHES_AHEAD, self.crew.kill)
+
+        def here() -> Generator[Moved, None, None]:
+            for part in portion.slices:
+                yield from self.transfer.converted(part, self.reading, portion.sift)
+
+        return ahead(here(), _BATCHES_AHEAD, self.reading.interrupt)

@@ -1,0 +1,84 @@
+"""Reads and converts slices, in a worker or in the run's own process."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+
+from popetl.connectors import connector_for
+from popetl.connectors.base import Batch, Connector, Sink, Slice, Writer
+from popetl.model.endpoints import Connection
+from popetl.model.errors import Misfit, StepError
+from popetl.steps.faults import fault
+from popetl.steps.pipeline import Nulled, Pipeline
+
+
+@dataclass
+class Moved:
+    rows: int
+    # Rows that the reader passed over as empty.
+    skipped: int = 0
+    nulled: Nulled = field(default_factory=Counter)
+    # None: there is nothing left to write.
+    batch: Batch | None = None
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Picklable."""
+
+    source: Connection
+    pipeline: Pipeline
+    # The target's columns by which an error names a row.
+    key: tuple[str, ...]
+    target: Connection
+    sink: Sink | None = None
+
+    def converted(
+        self, part: Slice, connector: Connector, sift: Callable[[Batch], Batch] | None = None
+    ) -> Generator[Moved, None, None]:
+        with closing(part.batches(connector)) as batches:
+            for read in batches:
+                batch = sift(read) if sift else read
+                moved = Moved(len(batch.data), batch.skipped)
+                moved.batch = self.pipeline.run(batch, moved.nulled) if moved.rows else None
+                yield moved
+
+    def write(self, moved: Moved, writer: Writer) -> None:
+        batch, moved.batch = moved.batch, None
+        if batch is None:
+            return
+        try:
+            with naming(self.pipeline.table):
+                writer.write(batch.data)
+        except Misfit as misfit:
+            values = batch.data[misfit.column] if misfit.column else None
+            raise fault(self.pipeline.table, batch, misfit, misfit.column, values, self.key) from None
+
+    def __call__(self, parts: Sequence[Slice]) -> Iterator[Moved | None]:
+        """A worker's share."""
+        with ExitStack() as stack:
+            reading = stack.enter_context(closing(connector_for(self.source)))
+            writer = None
+            if self.sink:
+                writing = stack.enter_context(closing(connector_for(self.target)))
+                writer = stack.enter_context(self.sink.open(writing))
+            for part in parts:
+                for moved in self.converted(part, reading):
+                    if writer:
+                        self.write(moved, writer)
+                    yield moved
+                yield None
+
+
+@contextmanager
+def naming(table: str) -> Iterator[None]:
+    """A server's own message may not say which table it is about."""
+    try:
+        yield
+    except StepError as error:
+        if table in str(error):
+            raise
+        raise type(error)(f"{table}: {error}") from None

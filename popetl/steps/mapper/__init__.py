@@ -1,0 +1,1 @@
+"""`map`: gives each target the structure that its mapping asks for."""

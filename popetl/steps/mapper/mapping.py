@@ -1,0 +1,225 @@
+"""Maps one step's tables."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from popetl.connectors.base import Connector, Source, Table, Target
+from popetl.dialects.capacity import fidelity
+from popetl.model.endpoints import Endpoint
+from popetl.model.errors import StepError
+from popetl.model.modes import OnChange
+from popetl.model.results import StepResult
+from popetl.model.schema import Schema
+from popetl.model.types import Kind
+from popetl.spec.steps import MappingStep
+from popetl.steps.context import RunContext
+from popetl.steps.endpoints import opened_source
+from popetl.steps.mapper.differences import compare
+from popetl.steps.pipeline import Outlet, Pipeline
+from popetl.steps.plan import Plan, Planner
+from popetl.steps.structure import NoRows, defined_schema, definition_of, wanted_schema
+
+_PAST = {"create": "created", "archive": "archived", "evolve": "evolved", "none": "unchanged"}
+
+
+def map_step(step: MappingStep, context: RunContext, result: StepResult) -> None:
+    with ExitStack() as stack:
+        writing = stack.enter_context(context.connected(step.target.connection))
+        reading, source = _source(step, context, stack)
+        for endpoint in step.written:
+            _TableMapper(step, endpoint, writing.target(endpoint), context, result).map(source, reading)
+
+
+def _source(step: MappingStep, context: RunContext, stack: ExitStack) -> tuple[Connector | None, Source]:
+    if step.source is None:
+        return None, NoRows(Schema(()))
+    if step.source.object and (unmade := context.unmade.get(step.source.identity)):
+        return None, NoRows(unmade)
+    return stack.enter_context(opened_source(step.source, context))
+
+
+class _TableMapper:
+    def __init__(
+        self, step: MappingStep, endpoint: Endpoint, target: Target, context: RunContext, result: StepResult
+    ) -> None:
+        self._step = step
+        self._endpoint = endpoint
+        self._target = target
+        self._context = context
+        self._result = result
+        self._definition = definition_of(endpoint, step, context) if step.source else None
+
+    def map(self, source: Source, reading: Connector | None) -> None:
+        target, context = self._target, self._context
+        existing = self._existing()
+        planner = Planner(self._step, source, target.dialect, context)
+        fitting = _fitting(planner.plan(existing), existing, reading) if existing else None
+        plan = planner.plan(fitting)
+        plan.source.close()
+        for warning in plan.warnings:
+            context.warn(self._result, warning)
+        wanted = wanted_schema(self._step, plan, self._endpoint, target.dialect)
+        designed = target.dialect.design(self._as_far_as_known(wanted, plan, existing, fitting))
+        if not isinstance(target, Table):
+            self._report("none", wanted, designed, [], [])
+            if not target.has_rows():
+                context.unmade[self._endpoint.identity] = target.read_back(designed)
+            return
+        action, statements, notes, outcome = self._changes(target, existing, designed)
+        if statements and not context.dry_run:
+            with context.locking(target):
+                # Another run may have made it meanwhile.
+                action, statements, notes, outcome = self._changes(target, target.describe(), designed)
+                target.alter(statements, afresh=action in ("create", "archive"))
+        elif statements:
+            context.unmade[self._endpoint.identity] = outcome
+        self._report(action, wanted, designed, statements, notes)
+
+    def _existing(self) -> Schema | None:
+        if not isinstance(self._target, Table):
+            return None
+        return self._context.unmade.get(self._endpoint.identity) or self._target.describe()
+
+    def _as_far_as_known(
+        self, wanted: Schema, plan: Plan, existing: Schema | None, fitting: Schema | None
+    ) -> Schema:
+        """Where the mapping cannot know better, the table is right as it is."""
+        if existing is None and self._definition:
+            existing = defined_schema(self._definition, self._endpoint, self._target.dialect, self._context)
+            added = (column for column in wanted.columns if not existing.find(column.name))
+            return replace(existing, columns=(*existing.columns, *added))
+        if existing is None or fitting is None:
+            return wanted
+        fields = {field.name: field for field in plan.fields}
+        is_table = self._step.source is not None and not self._step.source.query
+        columns = []
+        for column in wanted.columns:
+            old, field = existing.find(column.name), fields.get(column.name)
+            if old and field and (self._definition or (field.inferred and fitting.find(column.name))):
+                column = replace(column, type=old.type, nullable=old.nullable)
+            elif (
+                old
+                and field
+                and column.nullable
+                and not (is_table and field.copied and field.copied.type.dialect)
+            ):
+                column = replace(column, nullable=old.nullable)
+            columns.append(column)
+        return replace(
+            wanted, columns=tuple(columns), primary_key=() if self._definition else wanted.primary_key
+        )
+
+    def _policy(self, table: Table) -> OnChange:
+        step, endpoint = self._step, self._endpoint
+        if step.on_change and not self._definition:
+            return step.on_change
+        writers = [step, *self._context.others_writing(endpoint, step)]
+        if self._definition or any(w.accumulates and w.final.identity == endpoint.identity for w in writers):
+            return "evolve"
+        state = table.state()
+        return "evolve" if state and state.appended else "archive"
+
+    def _changes(
+        self, table: Table, existing: Schema | None, wanted: Schema
+    ) -> tuple[str, list[str], list[str], Schema]:
+        """The action, its statements, the reasons and consequences, and the table afterwards."""
+        if existing is None:
+            return "create", table.creation(wanted), [], wanted
+        found = compare(existing, wanted, table.dialect, key_is_written=bool(self._step.primary_key))
+        if not found.structural and not found.indexes:
+            return "none", [], [], existing
+        policy = self._policy(table)
+        if policy == "fail":
+            differences = "; ".join([*found.structural, *found.indexes])
+            raise StepError(
+                f'{self._endpoint} differs from its mapping, and "on_change" is "fail": {differences}'
+            )
+        if policy == "archive" and found.structural:
+            archive = self._archive_name(table)
+            notes = [*found.structural, f"the old table becomes {archive}", *table.dependents()]
+            return "archive", table.archiving(archive, wanted), notes, wanted
+        if found.destructive:
+            raise StepError(
+                f"{self._endpoint} cannot evolve by adding and widening: {'; '.join(found.destructive)}. "
+                'Alter it yourself, or set "on_change": "archive" to start a new table'
+            )
+        if not found.additive and not found.indexes:
+            return "none", [], [], existing
+        table.dialect.check_names(found.evolved.names)
+        return (
+            "evolve",
+            table.evolution(existing, found.evolved),
+            found.additive + found.indexes,
+            found.evolved,
+        )
+
+    def _archive_name(self, table: Table) -> str:
+        pattern = self._context.settings.archive_name.replace("{date}", f"{self._context.started:%Y%m%d}")
+        for number in count():
+            shortened = (table.name[:length] for length in range(len(table.name), -1, -1))
+            names = [
+                pattern.replace("{table}", stem) + (f"_{number}" if number else "") for stem in shortened
+            ]
+            name = next((name for name in names if not table.dialect.name_problem(name)), names[0])
+            table.dialect.check_name("archive", name)
+            if table.is_free(name):
+                break
+        return name
+
+    def _report(
+        self, action: str, wanted: Schema, designed: Schema, statements: list[str], notes: list[str]
+    ) -> None:
+        context = self._context
+        columns: list[dict[str, Any]] = []
+        for column in designed.columns:
+            source = (wanted.find(column.name) or column).type
+            columns.append(
+                {"name": column.name, "source_type": str(source), "target_type": str(column.type)}
+                | {"fidelity": fidelity(source, column.type)}
+            )
+            is_text = column.type.kind is Kind.TEXT and source.kind is not Kind.TEXT
+            if (is_text or columns[-1]["fidelity"] == "lossy") and (statements or context.dry_run):
+                kept = "as text" if is_text else "as far as they fit; one that does not fails the load"
+                notes.append(
+                    f"{column.name} is {source}, which becomes {column.type}: it keeps the values {kept}"
+                )
+        self._result.tables.append(
+            {"table": str(self._endpoint), "action": action, "notes": notes, "columns": columns}
+        )
+        self._result.sql += statements
+        outcome = "is written by load" if not isinstance(self._target, Table) else _PAST[action]
+        lines = [f"{self._endpoint}: {'would be ' * (context.dry_run and bool(statements))}{outcome}"]
+        if context.dry_run:
+            widths = [max(len(column[key]) for column in columns) for key in columns[0]]
+            lines += (
+                "  " + "  ".join(map(str.ljust, column.values(), widths)).rstrip() for column in columns
+            )
+        lines += (f"  {note}" for note in notes)
+        context.say("\n".join([*lines, *(f"{statement};" for statement in statements if context.dry_run)]))
+
+
+def _fitting(plan: Plan, existing: Schema, reading: Connector | None) -> Schema:
+    """The table's columns, less those that cannot take today's values of a field with no type of its own."""
+    tried = {
+        column.name: Pipeline("", [Outlet(field, (replace(column, nullable=True),))])
+        for field in plan.fields
+        if field.inferred and (column := existing.find(field.name)) and column.type.kind is not Kind.UNKNOWN
+    }
+    failed: set[str] = set()
+    for part in plan.source.cut(plan.source_columns(), 1) if tried and reading else ():
+        assert reading is not None
+        with closing(part.batches(reading)) as batches:
+            for batch in batches:
+                for name in tried.keys() - failed:
+                    try:
+                        tried[name].run(batch, Counter())
+                    except StepError:
+                        failed.add(name)
+    return replace(
+        existing, columns=tuple(column for column in existing.columns if column.name not in failed)
+    )

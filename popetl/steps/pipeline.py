@@ -1,0 +1,88 @@
+"""From a batch of the source to a batch of the target."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from popetl.connectors.base import Batch
+from popetl.dialects.capacity import holds, same
+from popetl.model.errors import Misfit
+from popetl.model.schema import Column
+from popetl.model.types import DataType, Quirk
+from popetl.steps.faults import fault
+from popetl.steps.plan import Field
+from popetl.transform.templates import fill_template, parse_template
+from popetl.values.arrow import require
+from popetl.values.convert import convert
+
+# How many values each function made NULL, by column.
+Nulled = Counter[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Outlet:
+    """A field, and the columns that its values must fit: a landing table's, and last the target's."""
+
+    field: Field
+    columns: tuple[Column, ...]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Picklable."""
+
+    table: str
+    outlets: Sequence[Outlet]
+    # The source's primary key, by which an error names a row.
+    key: tuple[str, ...] = ()
+
+    def run(self, batch: Batch, nulled: Nulled) -> Batch:
+        done: dict[str, pa.Array] = {}
+        for outlet in sorted(self.outlets, key=lambda outlet: outlet.field.template is not None):
+            done[outlet.field.name] = self._values(outlet, batch, done, nulled)
+        stored = [outlet for outlet in self.outlets if outlet.columns]
+        arrays, names = [done[o.field.name] for o in stored], [o.columns[-1].name for o in stored]
+        return replace(batch, data=pa.record_batch(arrays, names))
+
+    def _values(self, outlet: Outlet, batch: Batch, done: dict[str, pa.Array], nulled: Nulled) -> pa.Array:
+        field, values, cure = outlet.field, None, ""
+        try:
+            values = _start(field, batch.data, done)
+            counted: Counter[str] = Counter()
+            values = field.chain.apply(values, counted)
+            nulled.update({(field.name, function): count for function, count in counted.items()})
+            result, held, is_declared = values, field.chain.type, field.declared is not None
+            if field.declared and not (outlet.columns and same(field.declared, outlet.columns[0].type)):
+                result = convert(result, held, field.declared.with_quirks(Quirk.EXTREMES), True)
+                held, is_declared = field.declared, False
+            for column in outlet.columns:
+                cure = _cure(field, column.type)
+                result = convert(result, held, column.type, is_declared)
+                held, is_declared, cure = column.type, False, ""
+                if result.null_count and not column.nullable:
+                    require(
+                        result.is_valid(),
+                        'cannot go in a column that is NOT NULL; "f": "fNull(default)" fills it',
+                    )
+        except Misfit as misfit:
+            named = Misfit(misfit.row, misfit.reason + cure)
+            raise fault(self.table, batch, named, field.name, values, self.key) from None
+        return result
+
+
+def _start(field: Field, data: pa.RecordBatch, done: dict[str, pa.Array]) -> pa.Array:
+    if field.expression:
+        return field.expression.evaluate(data)
+    if template := field.template:
+        parts = parse_template(template.text, len(template.columns))
+        return fill_template(parts, [done[name] for name in template.columns], len(data))
+    return data[field.source.name] if field.source else pa.nulls(len(data), pa.string())
+
+
+def _cure(field: Field, column: DataType) -> str:
+    is_narrower = not holds(column, field.type) and not same(column, field.type)
+    return ". If the column is too narrow, run popetl map" * is_narrower

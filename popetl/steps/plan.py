@@ -1,0 +1,231 @@
+"""A mapping set against its source: where each target column's values come from, and their types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from popetl.connectors.base import FilteringSource, Source
+from popetl.dialects.base import Dialect
+from popetl.model import types
+from popetl.model.errors import StepError
+from popetl.model.schema import Column, Schema, match_name, suggest
+from popetl.model.types import DataType, Kind
+from popetl.spec.steps import Entry, MappingStep, Template
+from popetl.steps.context import RunContext
+from popetl.steps.endpoints import with_params
+from popetl.steps.feeds import fed_entries
+from popetl.steps.filtering import FilteredSource
+from popetl.transform.registry import Chain, Given, bind, reads_text
+
+if TYPE_CHECKING:
+    from popetl.transform.expressions import Expression
+
+
+@dataclass(frozen=True)
+class Field:
+    """One target column. With no `source`, `expression` or `template` it starts as NULL."""
+
+    name: str
+    chain: Chain
+    source: Column | None = None
+    expression: Expression | None = None
+    template: Template | None = None
+    declared: DataType | None = None
+    # Its type follows from today's values, and may be another tomorrow.
+    inferred: bool = False
+
+    @property
+    def type(self) -> DataType:
+        return self.declared or self.chain.type
+
+    @property
+    def copied(self) -> Column | None:
+        """The source column, if no function comes between."""
+        return None if self.chain.changes else self.source
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name, self.type, self.copied is None or self.copied.nullable)
+
+
+@dataclass(frozen=True)
+class Plan:
+    fields: tuple[Field, ...]
+    # With its `where` applied.
+    source: FilteringSource
+    # The source's columns as its batches bring them.
+    schema: Schema
+    # Those that a calculation, a condition or a position uses, with the types in which they compare.
+    typed: Mapping[str, Column]
+    warnings: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [field.name for field in self.fields]
+
+    def source_columns(self, *more: str) -> list[Column]:
+        names = [field.source.name for field in self.fields if field.source]
+        names += (used.name for field in self.fields if field.expression for used in field.expression.columns)
+        # Even a mapping that reads nothing has a row for each of the source's.
+        return [self.schema[name] for name in dict.fromkeys([*names, *more] or self.schema.names[:1])]
+
+    def carried(self, source_names: Iterable[str]) -> tuple[str, ...]:
+        """The fields that copy these columns; none unless there is one for each."""
+        copies = {field.copied.name: field.name for field in reversed(self.fields) if field.copied}
+        found = tuple(copies.get(name) for name in source_names)
+        return () if None in found else tuple(filter(None, found))
+
+    def cursor(self, name: str) -> Column:
+        """The column that `inc` or `partition` names, by its name in the source or in the target."""
+        if found := match_name(name, self.typed):
+            return self.typed[found]
+        field = self.fields[self.names.index(match_name(name, self.names) or "")]
+        assert field.source is not None
+        return self.typed[field.source.name]
+
+
+class Planner:
+    def __init__(self, step: MappingStep, source: Source, dialect: Dialect, context: RunContext) -> None:
+        self._step = step
+        self._source = source
+        self._dialect = dialect
+        self._context = context
+        self._schema = source.schema()
+        self._entries = fed_entries(step, self._schema, sort_by_source=context.settings.sort_by_source)
+        self._condition = ""
+        if step.source and not isinstance(source, FilteringSource):
+            self._condition = with_params(step.source, context.params).where
+
+    def plan(self, existing: Schema | None = None) -> Plan:
+        """Values that have no declared type are read for the columns in `existing`, not judged anew."""
+        bound = {entry.name: self._bound_for(entry, existing) for entry in self._entries}
+        typed, schema = self._settle(bound)
+        fields = tuple(self._field(entry, bound[entry.name], schema, typed) for entry in self._entries)
+        source = self._source
+        if not isinstance(source, FilteringSource):
+            condition = self._expression(self._condition, typed, self._step.place, is_condition=True)
+            source = FilteredSource(source, schema, condition)
+        return Plan(fields, source, schema, typed, (*self._source.warnings, *self._unfed()))
+
+    def _declared(self, entry: Entry) -> DataType | None:
+        return self._dialect.declared(entry.type) if entry.type else None
+
+    def _bound_for(self, entry: Entry, existing: Schema | None) -> DataType | None:
+        column = existing.find(entry.name) if existing else None
+        return self._declared(entry) or (
+            column.type if column and column.type.kind is not Kind.UNKNOWN else None
+        )
+
+    def _unfed(self) -> Iterable[str]:
+        for entry in self._entries if self._step.source else ():
+            if not (entry.source or entry.calculation or entry.calls):
+                yield f"nothing feeds the column {entry.name!r}, so it is NULL ({entry.place})"
+
+    def _source_name(self, name: str, place: str) -> str:
+        found = match_name(name, self._schema.names)
+        if found is None:
+            raise StepError(
+                f"{place}: the source {self._step.source} has no column {name!r}; {suggest(name, self._schema.names)}"
+            )
+        return found
+
+    def _reads(self, sql: object, place: str) -> list[str]:
+        if not sql or not isinstance(sql, str):
+            return []
+        from popetl.transform.expressions import names_in
+
+        try:
+            return list(dict.fromkeys(self._source_name(name, place) for name in names_in(sql)))
+        except ValueError as error:
+            raise StepError(f"{place}: {error}") from None
+
+    def _compared(self) -> list[str]:
+        step = self._step
+        names = [name for entry in self._entries for name in self._reads(entry.calculation, entry.place)]
+        feeds = {entry.name.casefold(): entry.source for entry in self._entries}
+        for mode in filter(None, (step.inc, step.partition)) if step.source else ():
+            known = match_name(mode.column, self._schema.names) or feeds.get(mode.column.casefold())
+            names.append(known or self._source_name(mode.column, step.place))
+        return [*names, *self._reads(self._condition, step.place)]
+
+    def _settle(self, bound: Mapping[str, DataType | None]) -> tuple[dict[str, Column], Schema]:
+        hints: dict[str, DataType | None] = {}
+        known: dict[str, DataType] = {}
+        for entry in self._entries:
+            if entry.source is None or entry.calculation:
+                continue
+            hint = types.TEXT if reads_text(entry.calls) else bound[entry.name]
+            if hint and not entry.calls and (entry.type or hint.kind is not Kind.TEXT):
+                known.setdefault(entry.source, hint)
+            # Text keeps the spelling, which no other reader of the column may then change.
+            if entry.source not in hints or (hint and hint.kind is Kind.TEXT):
+                hints[entry.source] = hint
+        compared = self._compared()
+        judged = self._source.settle({name: None for name in compared if name not in known})
+        typed = {
+            name: replace(judged[name], type=known[name])
+            if name in known and judged[name].type.kind is Kind.UNKNOWN
+            else _unambiguous(judged[name])
+            for name in compared
+        }
+        for name in compared:
+            if name not in known and (hints.get(name) or types.UNKNOWN).kind is not Kind.TEXT:
+                hints[name] = None
+        return typed, self._source.settle(hints)
+
+    def _expression(
+        self, sql: object, typed: Mapping[str, Column], place: str, *, is_condition: bool = False
+    ) -> Expression | None:
+        if not sql or not isinstance(sql, str):
+            return None
+        from popetl.transform.expressions import Expression
+
+        try:
+            return Expression(
+                sql, [typed[name] for name in self._reads(sql, place)], is_condition=is_condition
+            )
+        except ValueError as error:
+            raise StepError(f"{place}: {error}") from None
+
+    def _field(
+        self, entry: Entry, into: DataType | None, schema: Schema, typed: Mapping[str, Column]
+    ) -> Field:
+        source = _unambiguous(schema[entry.source]) if entry.source and not entry.calculation else None
+        expression = self._expression(entry.calculation, typed, entry.place)
+        inputs: Sequence[Column] = expression.columns if expression else [source] if source else []
+        start = expression.type if expression else source.type if source else types.TEXT
+        start = types.TEXT if start.kind is Kind.UNKNOWN else start
+        try:
+            chain = bind(entry.calls, Given(start, into, self._context.started))
+        except ValueError as error:
+            raise StepError(f"{entry.place}: {error}") from None
+        is_open = not (inputs or entry.calls or entry.calculation) or any(
+            self._schema[column.name].type.kind is Kind.UNKNOWN for column in inputs
+        )
+        template = self._template(entry) if isinstance(entry.calculation, Template) else None
+        return Field(
+            entry.name, chain, source, expression, template, self._declared(entry), is_open and not entry.type
+        )
+
+    def _template(self, entry: Entry) -> Template:
+        assert isinstance(entry.calculation, Template)
+        ready = [
+            other.name
+            for at, other in enumerate(self._entries)
+            if at < self._entries.index(entry) or not isinstance(other.calculation, Template)
+        ]
+        for name in entry.calculation.columns:
+            if match_name(name, ready) is None:
+                raise StepError(
+                    f"{entry.place}: the target has no column {name!r} to use; {suggest(name, ready)}"
+                )
+        names = tuple(match_name(name, ready) or "" for name in entry.calculation.columns)
+        return replace(entry.calculation, columns=names)
+
+
+def _unambiguous(column: Column) -> Column:
+    if column.ambiguity:
+        raise StepError(f"the column {column.name!r} {column.ambiguity}")
+    return column
