@@ -82,9 +82,7 @@ class Project:
         params: Params = None,
     ) -> RunResult:
         """Moves the rows, and runs the mapping files' exec steps."""
-        return self._perform(
-            "load", sources, targets, params, append=append, full_refresh=full_refresh, wait=wait
-        )
+        return self._perform("load", sources, targets, params, append=append, full_refresh=full_refresh, wait=wait)
 
     def run(
         self,
@@ -97,13 +95,9 @@ class Project:
         params: Params = None,
     ) -> RunResult:
         """Maps and loads each step, and runs the exec steps, in order."""
-        return self._perform(
-            "run", sources, targets, params, append=append, full_refresh=full_refresh, wait=wait
-        )
+        return self._perform("run", sources, targets, params, append=append, full_refresh=full_refresh, wait=wait)
 
-    def exec(
-        self, connection: str, scripts: Any, params: Params = None, *, dry_run: bool = False
-    ) -> RunResult:
+    def exec(self, connection: str, scripts: Any, params: Params = None, *, dry_run: bool = False) -> RunResult:
         """Runs files, folders or SQL text, each alone or as (item, params) or (priority, item, params)."""
         problems = Problems()
         project = read_project(self._folder, self._settings, [], problems, has_files=self._has_files)
@@ -128,16 +122,12 @@ class Project:
     def _read(self, problems: Problems) -> ProjectSpec:
         return read_project(self._folder, self._settings, self._mappings, problems, has_files=self._has_files)
 
-    def _context(
-        self, project: ProjectSpec, params: Params, problems: Problems, **options: Any
-    ) -> RunContext:
+    def _context(self, project: ProjectSpec, params: Params, problems: Problems, **options: Any) -> RunContext:
         context = RunContext(project, ProcessPool(project.settings.processes), **options)
         with problems.at("parameters"):
             context.given_params = read_params(params or {})
         if context.append and context.full_refresh:
-            problems.add(
-                "--append and --full-refresh", "one keeps the old rows and the other does not; pass one"
-            )
+            problems.add("--append and --full-refresh", "one keeps the old rows and the other does not; pass one")
         return context
 
     def _plan(
@@ -157,9 +147,7 @@ class Project:
         validation.check_params(chosen, context, problems)
         return list(nodes.values()), [nodes[step] for step in chosen]
 
-    def _perform(
-        self, command: str, sources: Names, targets: Names, params: Params, **options: Any
-    ) -> RunResult:
+    def _perform(self, command: str, sources: Names, targets: Names, params: Params, **options: Any) -> RunResult:
         problems = Problems()
         context = self._context(self._read(problems), params, problems, **options)
         return self._execute(command, context, problems, sources, targets)

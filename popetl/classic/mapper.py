@@ -16,9 +16,7 @@ def loadJson(sourceList: Names = None, destList: Names = None) -> RunResult:
     return configured_project().map(sources=sourceList, targets=destList)
 
 
-def sourceToTargetDataTypes(
-    srcType: str, trgType: str, srcColumns: Iterable[tuple[str, str]]
-) -> list[tuple[str, str]]:
+def sourceToTargetDataTypes(srcType: str, trgType: str, srcColumns: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     source, target = _dialect(srcType), _dialect(trgType)
     converted = []
     for name, spelling in srcColumns:

@@ -38,9 +38,7 @@ def _flags(*options: Callable[[Command], Command]) -> Callable[[Command], Comman
 
 
 _common = _flags(
-    click.option(
-        "-c", "--config", "folder", metavar="DIR", help="The project; else POPETL_CONFIG, else ./configs."
-    ),
+    click.option("-c", "--config", "folder", metavar="DIR", help="The project; else POPETL_CONFIG, else ./configs."),
     click.option("--processes", type=click.IntRange(1, 256), metavar="N", help="Workers, and steps at once."),
     click.option("--scheduler", hidden=True, expose_value=False, callback=_refuse),
     click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."),
@@ -70,12 +68,8 @@ _param = click.option(
 _dry_run = click.option("--dry-run", is_flag=True, help="Print the SQL, and change nothing.")
 _loading = _flags(
     click.option("--append", is_flag=True, help="Keep the targets' old rows."),
-    click.option(
-        "--full-refresh", is_flag=True, help="Read everything again, whatever the position or window."
-    ),
-    click.option(
-        "--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait for another run's lock."
-    ),
+    click.option("--full-refresh", is_flag=True, help="Read everything again, whatever the position or window."),
+    click.option("--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait for another run's lock."),
 )
 
 

@@ -61,7 +61,7 @@ def writing_messages(*, quiet: bool, verbose: bool, as_json: bool, log_file: str
 
 
 def status_table(steps: Sequence[StepStatus]) -> str:
-    rows = [("step", "result", "finished", "read", "written", "seconds", "position")]
+    rows: list[tuple[str, ...]] = [("step", "result", "finished", "read", "written", "seconds", "position")]
     for step in steps:
         figures = (
             f"{step.rows_read:,}",
@@ -70,10 +70,8 @@ def status_table(steps: Sequence[StepStatus]) -> str:
             step.position or "",
         )
         rows.append(
-            (step.name, step.status, step.finished, *figures)
-            if step.finished
-            else (step.name, "never run", *[""] * 5)
-        )  # type: ignore[arg-type]
+            (step.name, step.status, step.finished, *figures) if step.finished else (step.name, "never run", *[""] * 5)
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join([*lines, *(f"{step.name}: {step.error}" for step in steps if step.error)])

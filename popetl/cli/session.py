@@ -32,19 +32,13 @@ def perform(
     **arguments: Any,
 ) -> None:
     with ExitStack() as stack:
-        stack.enter_context(
-            writing_messages(quiet=quiet, verbose=verbose, as_json=as_json, log_file=log_file)
-        )
+        stack.enter_context(writing_messages(quiet=quiet, verbose=verbose, as_json=as_json, log_file=log_file))
         signals = _stop_on_signals(stack)
         try:
             from popetl.project import Project
 
             project = Project(folder, processes=processes)
-            if (
-                command in ("load", "run", "exec")
-                and sys.stderr.isatty()
-                and not (quiet or arguments.get("dry_run"))
-            ):
+            if command in ("load", "run", "exec") and sys.stderr.isatty() and not (quiet or arguments.get("dry_run")):
                 from popetl.cli.progress import progress_bars
 
                 project._listeners.append(stack.enter_context(progress_bars()))
@@ -90,9 +84,7 @@ def _report(command: str, outcome: Any, *, as_json: bool) -> Any:
         return outcome
     for step in outcome.steps:
         if step.status == "error":
-            log.error(
-                "%s", step.error if (step.error or "").startswith(step.name) else f"{step.name}: {step.error}"
-            )
+            log.error("%s", step.error if (step.error or "").startswith(step.name) else f"{step.name}: {step.error}")
         elif step.status == "skipped":
             log.warning("%s: skipped, as %s", step.name, step.error)
     done = sum(step.status == "success" for step in outcome.steps)

@@ -66,9 +66,7 @@ class Dialect:
         if data_type.dialect == self.name and data_type.kind is not Kind.UNKNOWN:
             return data_type
         candidates = map(self.read, self.spellings(data_type))
-        return next((type_ for type_ in candidates if holds(type_, data_type)), None) or self.read(
-            self.long_text
-        )
+        return next((type_ for type_ in candidates if holds(type_, data_type)), None) or self.read(self.long_text)
 
     def design(self, wanted: Schema) -> Schema:
         """The table that the system would make for these columns."""

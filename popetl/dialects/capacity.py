@@ -19,9 +19,7 @@ def holds(wide: DataType, narrow: DataType) -> bool:
     fine_enough = (wide.precision or 0) >= (narrow.precision or 0)
     match wide.kind, narrow.kind:
         case Kind.TIMESTAMP, Kind.TIMESTAMP | Kind.DATE:
-            return fine_enough and (
-                wide.zoned == narrow.zoned or (narrow.zoned and wide.has(Quirk.UTC_CLOCK))
-            )
+            return fine_enough and (wide.zoned == narrow.zoned or (narrow.zoned and wide.has(Quirk.UTC_CLOCK)))
         case Kind.DURATION, Kind.TIME:
             return fine_enough
         case Kind.OTHER, Kind.DURATION:

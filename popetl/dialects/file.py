@@ -17,9 +17,7 @@ class TextFile(Dialect):
     def choose(self, data_type: DataType) -> DataType:
         if data_type.kind is Kind.UNKNOWN:
             return types.TEXT
-        return replace(
-            data_type, quirks=Quirk.EXTREMES, fixed=False, unicode=True, choices=(), native="", dialect=""
-        )
+        return replace(data_type, quirks=Quirk.EXTREMES, fixed=False, unicode=True, choices=(), native="", dialect="")
 
 
 class Parquet(TextFile):

@@ -14,9 +14,7 @@ from popetl.model.schema import Column, Index, Schema
 from popetl.model.types import DataType, Kind, Quirk, Unit
 
 _SIZES = {"tiny": 255, "": 65_535, "medium": 16_777_215, "long": None}
-_SHAPES = (
-    "geometry, point, linestring, polygon, multipoint, multilinestring, multipolygon, geometrycollection"
-)
+_SHAPES = "geometry, point, linestring, polygon, multipoint, multilinestring, multipolygon, geometrycollection"
 _LONGEST_VARCHAR = 16_383
 _KEY_BYTES = 3072
 # The server's limit on a row, and InnoDB's on the part kept in its page, less some room.
@@ -50,10 +48,7 @@ class Mysql(SqlDialect):
         ("double, double unsigned", _floating(types.DOUBLE)),
         ("varchar", varying),
         ("char", fixed),
-        *(
-            (f"{size}text", types.text(length, Unit.BYTES) if length else types.TEXT)
-            for size, length in _SIZES.items()
-        ),
+        *((f"{size}text", types.text(length, Unit.BYTES) if length else types.TEXT) for size, length in _SIZES.items()),
         ("binary", lambda length=1: types.binary(length, fixed=True)),
         ("varbinary", lambda length=None: types.binary(length)),
         *((f"{size}blob", types.binary(length)) for size, length in _SIZES.items()),
@@ -76,10 +71,7 @@ class Mysql(SqlDialect):
     def unlisted(self, spelling: str) -> DataType:
         if not spelling.lower().startswith(("enum(", "set(")):
             return types.OTHER
-        labels = [
-            label.replace("''", "'").replace("\\\\", "\\")
-            for label in re.findall(r"'((?:[^']|'')*)'", spelling)
-        ]
+        labels = [label.replace("''", "'").replace("\\\\", "\\") for label in re.findall(r"'((?:[^']|'')*)'", spelling)]
         if spelling.lower().startswith("set"):
             return types.text(len(",".join(labels)) or 1)
         return replace(types.text(max(map(len, labels)) or 1), choices=tuple(labels))
@@ -95,9 +87,7 @@ class Mysql(SqlDialect):
         if meaning.kind is Kind.UUID or re.search(r"(text|blob|date|json|float|double) ?\(", name):
             return False
         if name.startswith(("var", "char", "binary")):
-            return meaning.length is not None and meaning.length <= (
-                255 if meaning.fixed else _LONGEST_VARCHAR
-            )
+            return meaning.length is not None and meaning.length <= (255 if meaning.fixed else _LONGEST_VARCHAR)
         if meaning.kind in (Kind.TIMESTAMP, Kind.DURATION):
             return (meaning.precision or 0) <= 6
         return meaning.kind is not Kind.DECIMAL or bool(self.spellings(meaning))
@@ -141,16 +131,12 @@ class Mysql(SqlDialect):
         chosen = {column.name: column.type for column in schema.columns}
         self._bound_key(chosen, schema.primary_key)
         self._fit_row(chosen, schema.primary_key)
-        return replace(
-            schema, columns=tuple(replace(column, type=chosen[column.name]) for column in schema.columns)
-        )
+        return replace(schema, columns=tuple(replace(column, type=chosen[column.name]) for column in schema.columns))
 
     def _bound_key(self, chosen: dict[str, DataType], key: Sequence[str]) -> None:
         """A key has a limit in bytes, and cannot be TEXT."""
         for name, length in _key_prefixes({name: chosen[name] for name in key}).items():
-            chosen[name] = self.read(
-                f"{'varbinary' if chosen[name].kind is Kind.BINARY else 'varchar'}({length})"
-            )
+            chosen[name] = self.read(f"{'varbinary' if chosen[name].kind is Kind.BINARY else 'varchar'}({length})")
 
     def _fit_row(self, chosen: dict[str, DataType], key: Sequence[str]) -> None:
         """Moves the longest strings out of the row until it fits."""
@@ -188,9 +174,7 @@ class Mysql(SqlDialect):
 
     def column_definition(self, column: Column, schema: Schema) -> str:
         spelled = column.type.native
-        keys = schema.primary_key + tuple(
-            name for index in schema.indexes if index.unique for name in index.columns
-        )
+        keys = schema.primary_key + tuple(name for index in schema.indexes if index.unique for name in index.columns)
         if column.name in keys and column.type.kind is Kind.TEXT:  # so that 'a', 'A' and 'a ' are three keys
             spelled += " COLLATE " + ("utf8mb4_nopad_bin" if self.mariadb else "utf8mb4_0900_bin")
         return f"{self.quote(column.name)} {spelled} {'NULL' if column.nullable else 'NOT NULL'}"
@@ -200,18 +184,14 @@ class Mysql(SqlDialect):
 
     def create_index(self, table: TableName, index: Index, schema: Schema, name: str = "") -> str:
         prefixes = _key_prefixes({name: schema[name].type for name in index.columns})
-        parts = (
-            self.quote(name) + (f"({prefixes[name]})" if name in prefixes else "") for name in index.columns
-        )
+        parts = (self.quote(name) + (f"({prefixes[name]})" if name in prefixes else "") for name in index.columns)
         kind = "UNIQUE INDEX" if index.unique else "INDEX"
         return f"ALTER TABLE {self.table(table)} ADD {kind} ({', '.join(parts)})"
 
     def subquery(self, query: str) -> str:
         inner = super().subquery(query)[:-1]
         # MariaDB drops a subquery's ORDER BY unless it has a LIMIT.
-        if re.search(r"(?i)\border\s+by\b", inner) and not re.search(
-            r"(?i)\b(limit|fetch|for\s+update)\b", inner
-        ):
+        if re.search(r"(?i)\border\s+by\b", inner) and not re.search(r"(?i)\b(limit|fetch|for\s+update)\b", inner):
             inner += "LIMIT 18446744073709551615"
         return inner + ")"
 
@@ -247,9 +227,7 @@ class Mysql(SqlDialect):
             f"AND {column} {operator} COALESCE({loose}, CAST('{far}' AS DATETIME))"
         )
 
-    def update_from(
-        self, table: str, changes: Mapping[str, str], other: str, conditions: Sequence[str]
-    ) -> str:
+    def update_from(self, table: str, changes: Mapping[str, str], other: str, conditions: Sequence[str]) -> str:
         assignments = ", ".join(f"{table}.{self.quote(name)} = {value}" for name, value in changes.items())
         return f"UPDATE {table}, {other} SET {assignments}{where(conditions)}"
 
@@ -273,9 +251,7 @@ def _key_prefixes(key: Mapping[str, DataType]) -> dict[str, int]:
     strings = {name: type_ for name, type_ in key.items() if type_.kind in _STRINGS and not type_.choices}
     room = _KEY_BYTES - 32 * (len(key) - len(strings))
     prefixes = {}
-    by_size = sorted(
-        strings, key=lambda name: _string_bytes(strings[name]) if _in_row(strings[name]) else room
-    )
+    by_size = sorted(strings, key=lambda name: _string_bytes(strings[name]) if _in_row(strings[name]) else room)
     for done, name in enumerate(by_size):
         share, type_ = room // (len(strings) - done), strings[name]
         if _in_row(type_) and _string_bytes(type_) <= share:

@@ -121,14 +121,10 @@ class SqlDialect(Dialect):
             (">=" if span.includes_low else ">", span.low),
             ("<=" if span.includes_high else "<", span.high),
         )
-        conditions = [
-            self.compare(column, sign, bound, span.type) for sign, bound in limits if bound is not None
-        ]
+        conditions = [self.compare(column, sign, bound, span.type) for sign, bound in limits if bound is not None]
         return " AND ".join(conditions) or f"{column} IS NOT NULL"
 
-    def update_from(
-        self, table: str, changes: Mapping[str, str], other: str, conditions: Sequence[str]
-    ) -> str:
+    def update_from(self, table: str, changes: Mapping[str, str], other: str, conditions: Sequence[str]) -> str:
         assignments = ", ".join(f"{self.quote(name)} = {value}" for name, value in changes.items())
         return f"{self.update} {table} SET {assignments} FROM {other}{where(conditions)}"
 

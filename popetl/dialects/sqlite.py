@@ -82,9 +82,7 @@ class Sqlite(SqlDialect):
                 return "INTEGER", f"DECIMAL_TEXT({data_type.whole_digits},0)"
             case Kind.DECIMAL if data_type.precision:
                 sizes = f"({data_type.precision},{data_type.scale})"
-                fits_a_float = data_type.precision <= 15 or (
-                    data_type.precision <= 18 and not data_type.scale
-                )
+                fits_a_float = data_type.precision <= 15 or (data_type.precision <= 18 and not data_type.scale)
                 return (f"DECIMAL{sizes}" if fits_a_float else f"DECIMAL_TEXT{sizes}",)
             case Kind.TEXT if data_type.unit is types.Unit.CHARACTERS and data_type.length:
                 return (f"VARCHAR({data_type.length})",)
@@ -155,9 +153,7 @@ def _tokens(sql: str) -> Iterator[re.Match[str]]:
 def retyped(definition: list[str], spelling: str, *, nullable: bool) -> str:
     """A column's definition with another type, and all else as the user wrote it."""
     name, *rest = dropwhile(str.isspace, definition)
-    start = next(
-        (at for at, token in enumerate(rest) if token.upper() in (*_CONSTRAINTS, "GENERATED", "AS")), None
-    )
+    start = next((at for at, token in enumerate(rest) if token.upper() in (*_CONSTRAINTS, "GENERATED", "AS")), None)
     constraints = "" if start is None else "".join(rest[start:]).strip()
     if nullable:
         constraints = re.sub(r"(?i)(?<!IS )\bNOT\s+NULL(\s+ON\s+CONFLICT\s+\w+)?", "", constraints, count=1)

@@ -48,7 +48,7 @@ class Endpoint:
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
 
     @property
-    def identity(self) -> tuple[object, ...]:
+    def identity(self) -> tuple[Any, str]:
         """Equal for two endpoints that name the same object."""
         if self.connection.type == "file":
             return ("file", os.path.normpath(os.path.join(self.connection.database or "", self.object)))

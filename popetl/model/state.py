@@ -48,9 +48,7 @@ class TargetState:
             )
             return cls(**{**fields, "positions": positions, "loads": tuple(fields["loads"])})
         except (ValueError, TypeError, KeyError):
-            raise StepError(
-                f"{place} is damaged; restore it, or delete it and load with --full-refresh"
-            ) from None
+            raise StepError(f"{place} is damaged; restore it, or delete it and load with --full-refresh") from None
 
 
 def require_known_version(place: str, found: int, known: int) -> None:

@@ -94,9 +94,7 @@ class DataType:
         if self.kind in (Kind.TEXT, Kind.BINARY) and self.length is not None:
             return f"{'varchar' if self.kind is Kind.TEXT else 'varbinary'}({self.length})"
         sizes = ",".join(str(size) for size in (self.precision, self.scale) if size is not None)
-        return (
-            str(self.kind.value) + (f"({sizes})" if sizes else "") + (" with time zone" if self.zoned else "")
-        )
+        return str(self.kind.value) + (f"({sizes})" if sizes else "") + (" with time zone" if self.zoned else "")
 
 
 def integer(bits: int, *, unsigned: bool = False) -> DataType:

@@ -62,20 +62,12 @@ def _link(node: Node, first: Node, links: list[Node]) -> None:
 
 def _add_dependencies(nodes: dict[Step, Node], problems: Problems) -> None:
     for step, node in nodes.items():
-        namesakes = (
-            [other for other in nodes if other.named and other.name == step.name] if step.named else []
-        )
+        namesakes = [other for other in nodes if other.named and other.name == step.name] if step.named else []
         if namesakes and namesakes[0] is not step:
             problems.add(step.place, f"the name {step.name!r} is taken by the step at {namesakes[0].place}")
         for name in step.depends_on:
-            found = [
-                other for other in nodes if other.name.casefold() == name.casefold() and other is not step
-            ]
-            found = (
-                [other for other in found if other.named]
-                or [o for o in found if not _only_defines(o)]
-                or found
-            )
+            found = [other for other in nodes if other.name.casefold() == name.casefold() and other is not step]
+            found = [other for other in found if other.named] or [o for o in found if not _only_defines(o)] or found
             if not found:
                 problems.add(
                     step.place,
@@ -135,9 +127,7 @@ def _writers_of(source: Endpoint, project: ProjectSpec) -> Iterator[MappingStep]
     if source.connection.type == "file":
         for writers in project.writers.values():
             path = writers[0].target.identity
-            if path == source.identity or (
-                path[0] == "file" and fnmatchcase(str(path[1]), str(source.identity[1]))
-            ):
+            if path == source.identity or (path[0] == "file" and fnmatchcase(str(path[1]), str(source.identity[1]))):
                 yield from writers
         return
     names = {source.object}
@@ -158,13 +148,7 @@ def _with_scripts(node: Node, problems: Problems) -> list[Node]:
         with problems.at(step.place):
             arranged = arrange(step.items)
             for item, after in arranged:
-                name = (
-                    item.name
-                    if not step.named
-                    else step.name
-                    if len(arranged) == 1
-                    else f"{step.name}: {item.name}"
-                )
+                name = item.name if not step.named else step.name if len(arranged) == 1 else f"{step.name}: {item.name}"
                 script = ScriptStep(
                     name=name, place=step.place, connection=step.connection, script=item, owner=step.name
                 )

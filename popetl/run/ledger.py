@@ -69,9 +69,7 @@ class Ledger(Listener):
         try:
             yield
         except (OSError, sqlite3.Error) as error:
-            log.warning(
-                'this run is not recorded in %s (%s); delete that file, or set "state_dir"', self._path, error
-            )
+            log.warning('this run is not recorded in %s (%s); delete that file, or set "state_dir"', self._path, error)
             self.close()
 
     def started(self, step: Step, result: StepResult) -> None:
@@ -110,7 +108,5 @@ def last_results(folder: Path) -> dict[str, StepStatus]:
                     result["position"] = found[key].position
                 found[key] = StepStatus(**result, command=command, finished=at)
     except (sqlite3.Error, ValueError, TypeError, KeyError) as error:
-        raise ConfigError(
-            f"{folder / _FILE} cannot be read ({error}); deleting it loses no position"
-        ) from None
+        raise ConfigError(f"{folder / _FILE} cannot be read ({error}); deleting it loses no position") from None
     return found

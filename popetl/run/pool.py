@@ -82,9 +82,7 @@ class _Crew(Crew):
         try:
             jobs = [cloudpickle.dumps((work, parts[at :: len(workers)])) for at in range(len(workers))]
         except (pickle.PicklingError, TypeError) as error:
-            raise StepError(
-                f"a registered function cannot be sent to a worker ({error}); pass --processes 1"
-            ) from None
+            raise StepError(f"a registered function cannot be sent to a worker ({error}); pass --processes 1") from None
         for worker, job in zip(workers, jobs, strict=True):
             worker.send(job)
         for at in range(len(parts)):

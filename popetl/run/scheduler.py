@@ -117,7 +117,5 @@ def _exclusive_databases(step: Step) -> tuple[set[object], set[object]]:
     read = [step.source.connection] if isinstance(step, MappingStep) and step.source else []
     written = [step.target.connection] if isinstance(step, MappingStep) else []
     written += [step.connection] if isinstance(step, ScriptStep) else []
-    reads, writes = (
-        {c.address for c in connections if is_exclusive(c.type)} for connections in (read, written)
-    )
+    reads, writes = ({c.address for c in connections if is_exclusive(c.type)} for connections in (read, written))
     return set(reads), set(writes)

@@ -31,9 +31,7 @@ def select(
                 known = (name for step in steps for name in names_of(step))
                 problems.add(flag, f"{pattern!r} matches no step; {suggest(pattern, known)}")
         if patterns:
-            chosen = [
-                step for step in chosen if any(_matches(pattern, names_of(step)) for pattern in patterns)
-            ]
+            chosen = [step for step in chosen if any(_matches(pattern, names_of(step)) for pattern in patterns)]
     if sources and targets and not chosen and not problems.errors:
         problems.add("--source and --target", "no step matches both")
     for step in chosen:
@@ -51,9 +49,7 @@ def _names(endpoint: Endpoint | None) -> list[str]:
     if endpoint is None:
         return []
     is_file = endpoint.connection.type == "file"
-    short = (
-        PurePath(endpoint.object).name.partition(".")[0] if is_file else endpoint.object.rpartition(".")[2]
-    )
+    short = PurePath(endpoint.object).name.partition(".")[0] if is_file else endpoint.object.rpartition(".")[2]
     return list(filter(None, (endpoint.connection.name, endpoint.object, short)))
 
 
@@ -76,9 +72,7 @@ def check_writers(project: ProjectSpec, problems: Problems, *, append: bool) -> 
         for step in writers:
             if step.source is None:
                 if _definition(step) != _definition(definitions[0]):
-                    problems.add(
-                        step.place, f"{step.target} is defined otherwise at {definitions[0].place}; keep one"
-                    )
+                    problems.add(step.place, f"{step.target} is defined otherwise at {definitions[0].place}; keep one")
                 continue
             lands = step.landing is not None and step.landing.identity == identity
             if lands or not (append or step.append or step.merge or step.inc):
@@ -87,11 +81,7 @@ def check_writers(project: ProjectSpec, problems: Problems, *, append: bool) -> 
                     problems.add(
                         step.place,
                         f"this step and the one at {first.place} would each replace {step.target}; give this one "
-                        + (
-                            "a landing table of its own"
-                            if lands
-                            else '"mode": "append", or give each a target where'
-                        ),
+                        + ("a landing table of its own" if lands else '"mode": "append", or give each a target where'),
                     )
 
 

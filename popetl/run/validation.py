@@ -37,9 +37,7 @@ def validated(steps: Sequence[Step], context: RunContext, *, connect: bool) -> l
     results = []
     for step in steps:
         used = step.connections if connect else []
-        failures |= {
-            connection: _failure(connection, context) for connection in used if connection not in failures
-        }
+        failures |= {connection: _failure(connection, context) for connection in used if connection not in failures}
         error = next(filter(None, (failures[connection] for connection in used)), None)
         results.append(StepResult(step.name, "error" if error else "success", error=error))
     return results

@@ -33,17 +33,13 @@ class Problems:
         if self.errors:
             raise ConfigError(*dict.fromkeys(self.errors))
 
-    def keys(
-        self, given: Object, known: Mapping[str, str], *, later: Iterable[str] = ()
-    ) -> dict[str, Member]:
+    def keys(self, given: Object, known: Mapping[str, str], *, later: Iterable[str] = ()) -> dict[str, Member]:
         """By their main names. `later` are keys that the format reserves and popetl does not carry out."""
         found: dict[str, Member] = {}
         for member in given.members:
             key = known.get(member.key.strip().lower())
             if member.key.lower() in later:
-                self.add(
-                    member.place, f'"{member.key}" is not supported by this version of popetl; remove it'
-                )
+                self.add(member.place, f'"{member.key}" is not supported by this version of popetl; remove it')
             elif key is None:
                 self.add(member.place, f"unknown key {member.key!r}; {suggest(member.key, known)}")
             elif key in found:
@@ -81,9 +77,7 @@ def text(value: Any, what: str) -> str:
 
 
 def names(value: Any, what: str) -> tuple[str, ...]:
-    listed = tuple(
-        text(name, f"each name in {what}") for name in (value if isinstance(value, list) else [value])
-    )
+    listed = tuple(text(name, f"each name in {what}") for name in (value if isinstance(value, list) else [value]))
     if len(set(listed)) < len(listed):
         raise ValueError(f"{what} repeats a name")
     return listed

@@ -25,9 +25,7 @@ _FIELDS = aliases(
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _URL = re.compile(r"(\w+)(?:\+\w+)?://(.*)", re.DOTALL)
 _WRITTEN_PASSWORD = re.compile(r"([\w+]+://(?:\$\{[^}]*\}|[^:/@])*:)(.*)(@[^@]*)", re.DOTALL)
-_ADDRESS = (
-    r"(?P<host>\[[\w:.%]+\]|[\w.%-]*)(?::(?P<port>\d*))?(?:/(?P<database>[^?@]*))?(?:\?(?P<query>\w+=.*))?"
-)
+_ADDRESS = r"(?P<host>\[[\w:.%]+\]|[\w.%-]*)(?::(?P<port>\d*))?(?:/(?P<database>[^?@]*))?(?:\?(?P<query>\w+=.*))?"
 # A password may hold any character, so where the strict form fails it runs to the last @.
 _SERVER_URLS = [
     re.compile(rf"(?:(?P<user>[^:/?]*)(?::(?P<password>{password}))?@)?{_ADDRESS}", re.DOTALL)
@@ -59,28 +57,18 @@ def read_connection(name: str, written: Any, folder: Path, variables: Mapping[st
 
 
 def _connection(name: str, written: Any, folder: Path, variables: Mapping[str, str]) -> Connection:
-    given = (
-        {key.lower(): value for key, value in written.items()}
-        if isinstance(written, dict)
-        else {"url": written}
-    )
+    given = {key.lower(): value for key, value in written.items()} if isinstance(written, dict) else {"url": written}
     url = given.pop("url", None)
-    given = {
-        key: expand(value, variables) if isinstance(value, str) else value for key, value in given.items()
-    }
+    given = {key: expand(value, variables) if isinstance(value, str) else value for key, value in given.items()}
     if isinstance(url, str) and (_VARIABLE.fullmatch(url) or _URL.match(expand(url, variables))):
         url, variables = _expanded_url(url, variables), {}
     is_url = _URL.match(url) if isinstance(url, str) else None
-    kind = connection_type(
-        text(given.pop("type", is_url[1] if is_url else name.rstrip("0123456789")), '"type"')
-    )
+    kind = connection_type(text(given.pop("type", is_url[1] if is_url else name.rstrip("0123456789")), '"type"'))
     if url is not None:
         url = text(url, "its URL")
         expanded = (lambda part: expand(part, variables)) if variables else str
         given = {**(_from_url(kind, is_url[2]) if is_url else _from_classic(kind, url, expanded)), **given}
-    fields = {
-        _FIELDS[key]: value for key, value in given.items() if key in _FIELDS and value not in (None, "")
-    }
+    fields = {_FIELDS[key]: value for key, value in given.items() if key in _FIELDS and value not in (None, "")}
     fields = {key: whole(value, "its port") if key == "port" else str(value) for key, value in fields.items()}
     options = {key: value for key, value in given.items() if key not in _FIELDS}
     if kind in ("file", "sqlite"):
@@ -104,7 +92,7 @@ def connection_type(written: str) -> str:
     if kind in _TYPES:
         raise Unusable(f"is of type {kind}, which is not supported by this version of popetl")
     raise ValueError(
-        f'its type is unknown; give a URL such as postgresql://user@host/db, or a "type"; {suggest(kind, known_types())}'
+        f'its type is unknown; give a URL such as sqlite:///dw.db, or a "type"; {suggest(kind, known_types())}'
     )
 
 

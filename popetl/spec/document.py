@@ -40,9 +40,7 @@ class Object:
 def read_text(path: Path, name: str) -> str:
     try:
         if path.stat().st_size > _MOST_BYTES:
-            raise ConfigError(
-                f"{name}: is larger than the {_MOST_BYTES >> 20} MiB that it may be; is it data?"
-            )
+            raise ConfigError(f"{name}: is larger than the {_MOST_BYTES >> 20} MiB that it may be; is it data?")
         return path.read_text("utf-8-sig")
     except OSError as error:
         raise ConfigError(f"{name}: cannot be read: {error.strerror}") from None
@@ -60,9 +58,7 @@ def from_python(value: Any, place: str, depth: int = 0) -> Any:
     if depth > _MOST_DEPTH:
         raise ConfigError(f"{place}: {_TOO_DEEP}")
     if isinstance(value, Mapping):
-        return Object(
-            tuple(Member(str(k), from_python(v, place, depth + 1), place) for k, v in value.items()), place
-        )
+        return Object(tuple(Member(str(k), from_python(v, place, depth + 1), place) for k, v in value.items()), place)
     if isinstance(value, list | tuple):
         return [from_python(item, place, depth + 1) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -90,9 +86,7 @@ def _from_json(text: str, name: str) -> Any:
     def placed(value: Any) -> Any:
         if isinstance(value, tuple):
             start = next(places)
-            return Object(
-                tuple(Member(key, place=next(places), value=placed(item)) for key, item in value), start
-            )
+            return Object(tuple(Member(key, place=next(places), value=placed(item)) for key, item in value), start)
         return list(map(placed, value)) if isinstance(value, list) else value
 
     return placed(parsed)
@@ -118,9 +112,7 @@ def _from_yaml(text: str, name: str) -> Any:
     def built(node: Any, depth: int) -> Any:
         place = f"{name}:{node.start_mark.line + 1}"
         if depth > _MOST_DEPTH or next(values) > _MOST_VALUES:
-            raise ConfigError(
-                f"{place}: {_TOO_DEEP}, or its aliases repeat more than {_MOST_VALUES:,} values"
-            )
+            raise ConfigError(f"{place}: {_TOO_DEEP}, or its aliases repeat more than {_MOST_VALUES:,} values")
         if isinstance(node, yaml.SequenceNode):
             return [built(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.ScalarNode):
@@ -138,9 +130,7 @@ def _from_yaml(text: str, name: str) -> Any:
     except yaml.YAMLError as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
         what = getattr(error, "problem", "it holds a control character")
-        raise ConfigError(
-            f"{name}:{line}: is not valid YAML ({what}); check its indents and quotes"
-        ) from None
+        raise ConfigError(f"{name}:{line}: is not valid YAML ({what}); check its indents and quotes") from None
     return [] if root is None else built(root, 0)
 
 
@@ -155,13 +145,7 @@ def _merged(members: list[Member]) -> tuple[Member, ...]:
     """YAML's `<<` brings in the keys that an object lacks."""
     own = [member for member in members if member.key != "<<"]
     for member in members:
-        for base in (member.value if isinstance(member.value, list) else [member.value]) * (
-            member.key == "<<"
-        ):
+        for base in (member.value if isinstance(member.value, list) else [member.value]) * (member.key == "<<"):
             taken = {known.key for known in own}
-            own += (
-                [other for other in base.members if other.key not in taken]
-                if isinstance(base, Object)
-                else [member]
-            )
+            own += [other for other in base.members if other.key not in taken] if isinstance(base, Object) else [member]
     return tuple(own)

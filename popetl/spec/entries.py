@@ -23,12 +23,8 @@ _EXAMPLES = {
 }
 
 
-def read_entries(
-    step: Mapping[str, Member], dialect: Dialect | None, problems: Problems
-) -> tuple[Entry, ...]:
-    written = {
-        key: problems.named(member, _EXAMPLES[key]) for key, member in step.items() if key in COLUMN_KEYS
-    }
+def read_entries(step: Mapping[str, Member], dialect: Dialect | None, problems: Problems) -> tuple[Entry, ...]:
+    written = {key: problems.named(member, _EXAMPLES[key]) for key, member in step.items() if key in COLUMN_KEYS}
     entries: dict[str, Entry] = {}
     own_names: dict[str, dict[str, str]] = {key: {} for key in COLUMN_KEYS}
     for key, members in written.items():  # the order written is the columns' order
@@ -36,9 +32,7 @@ def read_entries(
         for member in members:
             own_names[key][member.key] = name = match_name(member.key, earlier) or member.key
             unfed = key == "columns" and bool(written.get("mapping"))
-            entries.setdefault(
-                name, Entry(name, optional=key == "sttappend", unfed=unfed, place=member.place)
-            )
+            entries.setdefault(name, Entry(name, optional=key == "sttappend", unfed=unfed, place=member.place))
     for key in COLUMN_KEYS:  # and each key overrides those before it
         for member in written.get(key, ()):
             name = own_names[key][member.key]
@@ -60,9 +54,7 @@ def _changed(entry: Entry, key: str, member: Member, problems: Problems) -> Entr
     if not isinstance(member.value, Object):
         raise ValueError(f'{what} must be an object, such as {{"s": "source_name", "t": "int"}}')
     parts = {
-        key: part.value
-        for key, part in problems.keys(member.value, _PARTS, later=["ref"]).items()
-        if part.value != ""
+        key: part.value for key, part in problems.keys(member.value, _PARTS, later=["ref"]).items() if part.value != ""
     }
     if "s" in parts:
         entry = replace(entry, source=checking.text(parts["s"], f'"s" of {what}'), mapped=False)

@@ -100,7 +100,7 @@ class MappingReader:
         entries = read_entries(members, dialects.get(target_type) if target_type else None, self._problems)
         if len(self._problems.errors) > known:
             return None
-        common = {"place": written.place, "named": "name" in read} | {
+        common: dict[str, Any] = {"place": written.place, "named": "name" in read} | {
             key: read[key] for key in _COMMON if key in read
         }
         if "exec" in read:
@@ -132,9 +132,7 @@ class MappingReader:
                 return checking.names(value, what)
             case "indexes" if value != "source":
                 if not isinstance(value, list) or [] in value:
-                    raise ValueError(
-                        f'{what} must be "source", or lists of columns such as [["city", "street"]]'
-                    )
+                    raise ValueError(f'{what} must be "source", or lists of columns such as [["city", "street"]]')
                 return tuple(checking.names(index, what) for index in value)
             case "name":
                 return checking.text(value, what)
@@ -148,9 +146,7 @@ class MappingReader:
             case "exec":
                 if not isinstance(value, list) or len(value) < 2:
                     raise ValueError(f"{what} must be [connection, script or list of scripts]")
-                return find_connection(value[0], self._settings), tuple(
-                    read_items(value[1:], [self._settings.folder])
-                )
+                return find_connection(value[0], self._settings), tuple(read_items(value[1:], [self._settings.folder]))
         return value
 
     def _endpoint(self, key: str, written: Any) -> Endpoint:
@@ -195,18 +191,14 @@ class MappingReader:
             raise ValueError(f"there is no file {sql} in {self._settings.folder}")
         return read_text(self._settings.folder / sql, sql)
 
-    def _mapping_step(
-        self, read: dict[str, Any], members: Mapping[str, Member], fields: dict[str, Any]
-    ) -> MappingStep:
+    def _mapping_step(self, read: dict[str, Any], members: Mapping[str, Member], fields: dict[str, Any]) -> MappingStep:
         if "query" in read and "source" in read:
             self._problems.warnings.append(f'{members["source"].place}: "query" is used, and "source" is not')
         source, target, merge = read.get("query") or read.get("source"), read.get("target"), read.get("merge")
         if merge and merge.table and not (source and target) and (source or not fields["entries"]):
             source, target = source or target, target or (source and replace(source, where=""))
         if target is None or not target.object or (source is None and not fields["entries"]):
-            raise ValueError(
-                f'a step needs a source and a target, as in {_A_STEP}, or a target and its "columns"'
-            )
+            raise ValueError(f'a step needs a source and a target, as in {_A_STEP}, or a target and its "columns"')
         if merge and merge.table.casefold() == target.object.casefold():
             read["merge"] = merge = replace(merge, table="")
         step = MappingStep(
@@ -214,8 +206,7 @@ class MappingReader:
             source=source,
             target=target,
             all_columns=not any(
-                getattr(members.get(key), "value", Object((), "")).members
-                for key in ("columns", "mapping", "stt")
+                getattr(members.get(key), "value", Object((), "")).members for key in ("columns", "mapping", "stt")
             ),
             append=read.get("mode") == "append",
             **{

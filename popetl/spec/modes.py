@@ -35,15 +35,8 @@ def read_merge(written: Any, problems: Problems, *, keep_on_null: bool) -> Merge
         "keep_on_null": keep_on_null,
         **_fields("merge", written, problems, "table keys", "order_by", *flags),
     }
-    return Merge(
-        keys=checking.names(given.get("keys", []), 'the merge\'s "keys"'),
-        **{
-            key: checking.text(given[key], f'the merge\'s "{key}"')
-            for key in ("table", "order_by")
-            if key in given
-        },
-        **{key: checking.flag(given[key], f'"{key}"') for key in flags if key in given},  # type: ignore[arg-type]
-    )
+    checks: dict[str, Any] = {"keys": checking.names, **dict.fromkeys(flags, checking.flag)}
+    return Merge(**{key: checks.get(key, checking.text)(value, f'"{key}" of "merge"') for key, value in given.items()})
 
 
 def read_inc(written: Any, problems: Problems) -> Incremental:
@@ -80,9 +73,7 @@ def _start(written: Any) -> int | str | None:
     try:
         return date.fromisoformat(str(written)).isoformat()
     except ValueError:
-        raise ValueError(
-            'the "start" of "partition" must count periods back, as -3 does, or be a date'
-        ) from None
+        raise ValueError('the "start" of "partition" must count periods back, as -3 does, or be a date') from None
 
 
 def read_seq(written: Any, problems: Problems) -> Seq:
@@ -108,7 +99,7 @@ def conflicts(step: MappingStep, *, replaces: bool) -> Iterator[str]:
         if inc or window:
             yield '"delete_missing" needs a complete read, which "inc" or a window does not make; remove one'
         if source and source.where and not step.target.where:
-            yield '"delete_missing" would delete the rows that the source\'s where leaves out; give the target a where too'
+            yield '"delete_missing" would delete rows outside the source\'s where; give the target a where too'
     if merge and step.seq and step.seq.column.casefold() in map(str.casefold, (*merge.keys, merge.order_by)):
         yield 'the "seq" column is numbered by the load, so a merge cannot match or order rows by it'
     if step.target.connection.type == "file":

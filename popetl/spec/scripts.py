@@ -35,10 +35,7 @@ def _item(written: str, folders: Sequence[Path]) -> ScriptItem:
     for path in (folder / os.path.expanduser(written) for folder in folders):
         if os.path.exists(path):
             return ScriptItem(path=path, name=os.path.normpath(written))
-    is_word = (
-        not any(mark.isspace() or mark == ";" for mark in written)
-        and written.lower() not in _WHOLE_STATEMENTS
-    )
+    is_word = not any(mark.isspace() or mark == ";" for mark in written) and written.lower() not in _WHOLE_STATEMENTS
     if is_word or (written.lower().endswith(".sql") and "\n" not in written):
         raise ValueError(f"there is no script or folder {written} in {folders[0]}")
     return ScriptItem(text=written, name=f"{' '.join(written.split()):.40}")

@@ -27,9 +27,7 @@ _KEYS = aliases(
 _MOST_PROCESSES = 256
 
 
-def read_settings(
-    folder: Path, overrides: Mapping[str, Any], problems: Problems, *, has_file: bool
-) -> Settings:
+def read_settings(folder: Path, overrides: Mapping[str, Any], problems: Problems, *, has_file: bool) -> Settings:
     path = folder / SETTINGS_FILE
     written = read_document(path) if has_file and path.exists() else Object((), SETTINGS_FILE)
     if not isinstance(written, Object):
@@ -45,9 +43,7 @@ def read_settings(
                     # Steps that use a faulty one need not report it again.
                     connections[inner.key] = Connection(inner.key, "")
                     with problems.at(inner.place):
-                        connections[inner.key] = read_connection(
-                            inner.key, plain(inner.value), folder, variables
-                        )
+                        connections[inner.key] = read_connection(inner.key, plain(inner.value), folder, variables)
             elif key != "$schema":
                 with problems.at(member.place):
                     found |= _setting(key, member, folder, variables)
@@ -79,9 +75,7 @@ def _setting(key: str, member: Member, folder: Path, variables: Mapping[str, str
         case "include" | "exclude":
             value = checking.names(value, what)
         case "archive_name":
-            if "{table}" not in checking.text(value, what) or re.search(
-                "[{}]", re.sub(r"\{(table|date)\}", "", value)
-            ):
+            if "{table}" not in checking.text(value, what) or re.search("[{}]", re.sub(r"\{(table|date)\}", "", value)):
                 raise ValueError(f"{what} must hold {{table}}, and may hold {{date}}")
         case "functions":
             for name in checking.names(value, what):
@@ -129,9 +123,7 @@ def read_params(written: Any) -> dict[str, Any]:
         if not re.fullmatch(r"[^\W\d]\w*", name):
             raise ValueError(f"the parameter name {key!r} must be a letter, then letters, digits or _")
         items = value if isinstance(value, list | tuple) else [value]
-        if not all(
-            isinstance(item, str | int | float | Decimal | date | time | LookupError | None) for item in items
-        ):
+        if not all(isinstance(item, str | int | float | Decimal | date | time | LookupError | None) for item in items):
             raise ValueError(
                 f"the parameter {name!r} must be text, a number, a date, true, false, null or a list of them"
             )

@@ -86,9 +86,7 @@ class MappingStep(Step):
     @property
     def final(self) -> Endpoint:
         """Where its rows stay."""
-        return (
-            replace(self.target, object=self.merge.table) if self.merge and self.merge.table else self.target
-        )
+        return replace(self.target, object=self.merge.table) if self.merge and self.merge.table else self.target
 
     @property
     def landing(self) -> Endpoint | None:
@@ -98,6 +96,11 @@ class MappingStep(Step):
     @property
     def written(self) -> list[Endpoint]:
         return [self.landing, self.final] if self.landing else [self.final]
+
+    @property
+    def cursors(self) -> list[str]:
+        """The source's columns by which its rows are picked and sliced."""
+        return [mode.column for mode in (self.inc, self.partition) if mode and self.source]
 
     @property
     def has_window(self) -> bool:
@@ -184,7 +187,7 @@ class ProjectSpec:
     @cached_property
     def writers(self) -> Mapping[object, list[MappingStep]]:
         """The steps that define or load each target, by its identity."""
-        found = defaultdict(list)
+        found: dict[object, list[MappingStep]] = defaultdict(list)
         for step in self.steps:
             if isinstance(step, MappingStep):
                 for target in step.written:

@@ -42,10 +42,7 @@ class Lexicon:
 LEXICONS = {
     lexicon.dialect: lexicon
     for lexicon in (
-        *(
-            Lexicon(name, like_postgres=True, nested_comments=True)
-            for name in ("postgres", "duckdb", "vertica")
-        ),
+        *(Lexicon(name, like_postgres=True, nested_comments=True) for name in ("postgres", "duckdb", "vertica")),
         Lexicon("redshift", backslashes=True, like_postgres=True, nested_comments=True),
         Lexicon("mysql", "'\"", "`", backslashes=True),
         Lexicon("sqlite", names='"`['),

@@ -72,9 +72,7 @@ class _Substitution:
                     and self._lexicon.like_postgres
                     and _BEFORE_A_BODY.search(before)
                 ):
-                    raise BadParameter(
-                        "a value would become code in this body; put the body in $$ quotes", lines
-                    )
+                    raise BadParameter("a value would become code in this body; put the body in $$ quotes", lines)
             self._lines, before = lines + text.count("\n"), before if kind is COMMENT else text[-80:]
         return "".join(done)
 
@@ -146,9 +144,7 @@ class _Substitution:
 
         done = re.sub(r"(?s)\\.|" * (kind is ESCAPING) + _IN_TEXT, replaced, token)
         if kind is BRACKETED and token[-2:] in done[2:-2]:
-            raise BadParameter(
-                f"a value holds {token[-2:]}, which ends this string; use plain quotes", self._lines
-            )
+            raise BadParameter(f"a value holds {token[-2:]}, which ends this string; use plain quotes", self._lines)
         return done
 
     def _in_dollars(self, token: str, *, is_code: bool) -> str:
@@ -167,10 +163,10 @@ class _Substitution:
         names = {name.casefold(): name for name in self._params}
         fillers = {COMMENT: " ", NAME: "_"}
         skeleton = "".join(
-            text if kind is CODE else fillers.get(kind, "'") * len(text)
-            for kind, text in tokenize(sql, self._lexicon)
+            text if kind is CODE else fillers.get(kind, "'") * len(text) for kind, text in tokenize(sql, self._lexicon)
         )
-        done, position, keyword = [], 0, ""
+        done: list[str] = []
+        position, keyword = 0, ""
         for match in _ASSIGNMENTS.finditer(skeleton):
             if not match["name"]:
                 keyword = (match["keyword"] or "").lower()

@@ -12,9 +12,7 @@ from popetl.sqltext.lexer import CODE, COMMENT, DELIMITER, Lexicon, Scanner, mys
 
 MOST_CHARACTERS = 256 << 20
 PRINT = re.compile(r"(?i)print\s*\(?\s*(?:n?'((?:[^']++|'')*+)'|(\$\{?\w+\}?|[-\d.]+))\s*\)?\s*")
-_ROUTINE = re.compile(
-    r"(?is)\s*create\s[^(]*?\b(?:function|procedure|trigger|event)\b|\s*begin\s+not\s+atomic"
-)
+_ROUTINE = re.compile(r"(?is)\s*create\s[^(]*?\b(?:function|procedure|trigger|event)\b|\s*begin\s+not\s+atomic")
 _SQLITE_TRIGGER = re.compile(r"(?i)\s*create\s+(?:temp\w*\s+)?trigger\b")
 _PLSQL = re.compile(
     r"(?i)\s*(?:<<|(?:declare|begin|with\s+(?:function|procedure)|create\s+(?:or\s+replace\s+)?"
@@ -25,9 +23,7 @@ _BLOCK_WORDS = re.compile(
 )
 _MAY_HOLD_BLOCKS = re.compile(r"(?i)\s*(?:create|begin|declare|with|copy|<<)")
 _FROM_STDIN = re.compile(r"(?is)\s*copy\b.*\bfrom\s+stdin\b")
-_SQL_MODE = re.compile(
-    r"(?is)(?:/\*M?!\d*\s*)?set\b.*?(?<![\w@])(?:@@)?sql_mode\s*:?=\s*('[^']*'|concat\(.*?\)|\S+)"
-)
+_SQL_MODE = re.compile(r"(?is)(?:/\*M?!\d*\s*)?set\b.*?(?<![\w@])(?:@@)?sql_mode\s*:?=\s*('[^']*'|concat\(.*?\)|\S+)")
 _CONFORMING = re.compile(r"(?i)set\s+(?:session\s+)?standard_conforming_strings\s*(?:=|to)\s*'?(\w+)")
 
 
@@ -65,9 +61,7 @@ class _Pending:
         if self._is_plain is None and kind is not COMMENT and text.strip():
             self._is_plain = not _MAY_HOLD_BLOCKS.match(text)
         if not self._is_plain:
-            self._clause.append(
-                re.sub("'[^']*'", "''", text) if kind is CODE else " " if kind is COMMENT else "''"
-            )
+            self._clause.append(re.sub("'[^']*'", "''", text) if kind is CODE else " " if kind is COMMENT else "''")
 
     def ends_at_semicolon(self) -> bool:
         clause, self._clause = "".join(self._clause), []
@@ -83,9 +77,7 @@ class _Pending:
             self._brackets += (word == "(") - (word == ")")
             if is_routine and self._brackets == 0:
                 opens = word == ("begin" if self._dialect == "mysql" else "begin atomic")
-                self._blocks += opens or (
-                    self._blocks > 0 and (word == "case") - (word in ("end", "end case"))
-                )
+                self._blocks += opens or (self._blocks > 0 and (word == "case") - (word in ("end", "end case")))
         return self._blocks == 0 and (self._brackets <= 0 or self._dialect == "mysql")
 
 
@@ -152,11 +144,7 @@ class Splitter:
                     pending.line,
                     f"this statement is longer than {MOST_CHARACTERS >> 20} MiB; is a quote left open?",
                 )
-            if (
-                pending.line == number
-                and self._dialect != "sql"
-                and PRINT.fullmatch("".join(pending.parts).strip())
-            ):
+            if pending.line == number and self._dialect != "sql" and PRINT.fullmatch("".join(pending.parts).strip()):
                 yield from self._flush()
 
     def _flush(self) -> Iterator[Statement]:
@@ -177,15 +165,11 @@ class Splitter:
             if line.startswith("\\.") and line.rstrip("\r\n") == "\\.":
                 return
             yield line
-        raise ScriptError(
-            start, "the rows of this COPY do not end with the line \\. ; the file may be cut short"
-        )
+        raise ScriptError(start, "the rows of this COPY do not end with the line \\. ; the file may be cut short")
 
     def _follow_quoting(self, statement: str) -> None:
         """A script can change what a backslash means."""
         if self._dialect == "mysql" and (mode := _SQL_MODE.match(statement[:2000])):
             self._scanner.lexicon = self._first_lexicon if mode[1].startswith("@") else mysql_lexicon(mode[1])
         elif self._dialect == "postgres" and (setting := _CONFORMING.match(statement)):
-            self._scanner.lexicon = replace(
-                self._first_lexicon, backslashes=setting[1].lower() in ("off", "false")
-            )
+            self._scanner.lexicon = replace(self._first_lexicon, backslashes=setting[1].lower() in ("off", "false"))

@@ -28,9 +28,7 @@ def with_params(
     try:
         query, where = (substitute(sql, params, lexicon) for sql in (endpoint.query, endpoint.where))
     except BadParameter as error:
-        place = (
-            f"line {error.lines_before + 1} of the query" if endpoint.query else f"the where of {endpoint}"
-        )
+        place = f"line {error.lines_before + 1} of the query" if endpoint.query else f"the where of {endpoint}"
         raise StepError(f"{place}: {error}") from None
     return replace(endpoint, query=query, where=where)
 

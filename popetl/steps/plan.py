@@ -114,9 +114,7 @@ class Planner:
 
     def _bound_for(self, entry: Entry, existing: Schema | None) -> DataType | None:
         column = existing.find(entry.name) if existing else None
-        return self._declared(entry) or (
-            column.type if column and column.type.kind is not Kind.UNKNOWN else None
-        )
+        return self._declared(entry) or (column.type if column and column.type.kind is not Kind.UNKNOWN else None)
 
     def _unfed(self) -> Iterable[str]:
         for entry in self._entries if self._step.source else ():
@@ -145,9 +143,9 @@ class Planner:
         step = self._step
         names = [name for entry in self._entries for name in self._reads(entry.calculation, entry.place)]
         feeds = {entry.name.casefold(): entry.source for entry in self._entries}
-        for mode in filter(None, (step.inc, step.partition)) if step.source else ():
-            known = match_name(mode.column, self._schema.names) or feeds.get(mode.column.casefold())
-            names.append(known or self._source_name(mode.column, step.place))
+        for name in step.cursors:
+            known = match_name(name, self._schema.names) or feeds.get(name.casefold())
+            names.append(known or self._source_name(name, step.place))
         return [*names, *self._reads(self._condition, step.place)]
 
     def _settle(self, bound: Mapping[str, DataType | None]) -> tuple[dict[str, Column], Schema]:
@@ -183,15 +181,11 @@ class Planner:
         from popetl.transform.expressions import Expression
 
         try:
-            return Expression(
-                sql, [typed[name] for name in self._reads(sql, place)], is_condition=is_condition
-            )
+            return Expression(sql, [typed[name] for name in self._reads(sql, place)], is_condition=is_condition)
         except ValueError as error:
             raise StepError(f"{place}: {error}") from None
 
-    def _field(
-        self, entry: Entry, into: DataType | None, schema: Schema, typed: Mapping[str, Column]
-    ) -> Field:
+    def _field(self, entry: Entry, into: DataType | None, schema: Schema, typed: Mapping[str, Column]) -> Field:
         source = _unambiguous(schema[entry.source]) if entry.source and not entry.calculation else None
         expression = self._expression(entry.calculation, typed, entry.place)
         inputs: Sequence[Column] = expression.columns if expression else [source] if source else []
@@ -205,9 +199,7 @@ class Planner:
             self._schema[column.name].type.kind is Kind.UNKNOWN for column in inputs
         )
         template = self._template(entry) if isinstance(entry.calculation, Template) else None
-        return Field(
-            entry.name, chain, source, expression, template, self._declared(entry), is_open and not entry.type
-        )
+        return Field(entry.name, chain, source, expression, template, self._declared(entry), is_open and not entry.type)
 
     def _template(self, entry: Entry) -> Template:
         assert isinstance(entry.calculation, Template)
@@ -218,9 +210,7 @@ class Planner:
         ]
         for name in entry.calculation.columns:
             if match_name(name, ready) is None:
-                raise StepError(
-                    f"{entry.place}: the target has no column {name!r} to use; {suggest(name, ready)}"
-                )
+                raise StepError(f"{entry.place}: the target has no column {name!r} to use; {suggest(name, ready)}")
         names = tuple(match_name(name, ready) or "" for name in entry.calculation.columns)
         return replace(entry.calculation, columns=names)
 

@@ -35,9 +35,7 @@ def definition_of(target: Endpoint, step: MappingStep, context: RunContext) -> M
     return next((other for other in context.others_writing(target, step) if other.source is None), None)
 
 
-def defined_schema(
-    definition: MappingStep, target: Endpoint, dialect: Dialect, context: RunContext
-) -> Schema:
+def defined_schema(definition: MappingStep, target: Endpoint, dialect: Dialect, context: RunContext) -> Schema:
     plan = Planner(definition, NoRows(Schema(())), dialect, context).plan()
     return wanted_schema(definition, plan, target, dialect)
 
@@ -51,9 +49,7 @@ def wanted_schema(step: MappingStep, plan: Plan, target: Endpoint, dialect: Dial
     generated = generated_columns(step, dialect) if is_final else []
     for column in generated:
         if clash := match_name(column.name, plan.names):
-            raise StepError(
-                f'the load fills the column {clash!r} itself; rename the source\'s with "sttappend"'
-            )
+            raise StepError(f'the load fills the column {clash!r} itself; rename the source\'s with "sttappend"')
     numbered = int(is_final and step.seq is not None)
     columns = [*generated[:numbered], *columns, *generated[numbered:]]
     key = _primary_key(step, plan, [column.name for column in columns], is_final=is_final)
@@ -73,9 +69,7 @@ def generated_columns(step: MappingStep, dialect: Dialect) -> list[Column]:
     return columns
 
 
-def named_columns(
-    names: Sequence[str], known: Sequence[str], what: str, step: MappingStep
-) -> tuple[str, ...]:
+def named_columns(names: Sequence[str], known: Sequence[str], what: str, step: MappingStep) -> tuple[str, ...]:
     for name in names:
         if match_name(name, known) is None:
             raise StepError(
@@ -98,9 +92,7 @@ def _primary_key(step: MappingStep, plan: Plan, names: Sequence[str], *, is_fina
     carried = plan.carried(plan.schema.primary_key)
     if not is_final:  # a landing table takes the duplicates that its merge will settle
         return carried if step.primary_key != () else ()
-    key = (
-        carried if step.primary_key is None else named_columns(step.primary_key, names, '"primary_key"', step)
-    )
+    key = carried if step.primary_key is None else named_columns(step.primary_key, names, '"primary_key"', step)
     repeats = step.merge is not None and step.merge.history and set(key) <= set(plan.names)
     return () if repeats else key
 
@@ -124,7 +116,7 @@ def _indexes(step: MappingStep, plan: Plan, schema: Schema) -> Iterable[Index]:
 def empty_source(step: MappingStep, existing: Schema | None, dialect: Dialect) -> Source:
     """A file with no rows and no header names no columns, so it is taken to have those that are wanted."""
     names = [entry.source or entry.name for entry in step.entries if not entry.calculation]
-    names += (mode.column for mode in (step.inc, step.partition) if mode)
+    names += step.cursors
     if step.all_columns and existing:
         taken = {name.casefold() for name in (*names, *(entry.name for entry in step.entries))}
         taken |= {column.name.casefold() for column in generated_columns(step, dialect)}

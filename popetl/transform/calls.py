@@ -8,9 +8,7 @@ from decimal import Decimal
 
 Argument = str | int | Decimal | bool | None
 
-_ARGUMENT = (
-    r"""[ur]?'(?:[^'\\]|\\.)*'|[ur]?"(?:[^"\\]|\\.)*"|[-+]?\d{1,80}(?:\.\d+)?|(?i:none|null|true|false)"""
-)
+_ARGUMENT = r"""[ur]?'(?:[^'\\]|\\.)*'|[ur]?"(?:[^"\\]|\\.)*"|[-+]?\d{1,80}(?:\.\d+)?|(?i:none|null|true|false)"""
 _CALL = re.compile(
     rf"\s*([A-Za-z_]\w*)\s*(?:\(\s*((?:{_ARGUMENT})(?:\s*,\s*(?:{_ARGUMENT}))*)?\s*\))?\s*(?:,|$)", re.DOTALL
 )
@@ -48,11 +46,7 @@ def _argument(written: str) -> Argument:
         return Decimal(written) if "." in written else int(written)
     body = written.lstrip("ur")[1:-1]
     # Any other backslash stays, for regular expressions.
-    return (
-        body
-        if written[0] == "r"
-        else re.sub(r"""\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt0\\'"])""", _escaped, body)
-    )
+    return body if written[0] == "r" else re.sub(r"""\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt0\\'"])""", _escaped, body)
 
 
 def _escaped(match: re.Match[str]) -> str:

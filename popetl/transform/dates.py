@@ -18,9 +18,7 @@ from popetl.values.formats import date_pattern, directives, has_clock, is_real_m
 from popetl.values.text import matches, to_text
 
 
-def _dating(
-    given: Given, result: DataType, read: Callable[[pa.Array], pa.Array], *, classic: bool = True
-) -> Change:
+def _dating(given: Given, result: DataType, read: Callable[[pa.Array], pa.Array], *, classic: bool = True) -> Change:
     """`read` turns trimmed text into ISO text, or NULL."""
     into = given.into.kind if given.into else None
     drops_time = into is Kind.DATE and result.kind is Kind.TIMESTAMP
@@ -123,9 +121,7 @@ def _assume_zone(given: Given, zone: Argument) -> Change:
     reason = f"comes twice or never in {name}, where the clocks change"
 
     def apply(array: pa.Array) -> pa.Array:
-        return or_misfit(
-            lambda part: pc.assume_timezone(part, name), convert(array, given.type, naive), reason
-        )
+        return or_misfit(lambda part: pc.assume_timezone(part, name), convert(array, given.type, naive), reason)
 
     return Change(replace(naive, zoned=True), apply)
 

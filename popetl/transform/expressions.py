@@ -31,9 +31,7 @@ _FREE_SCALE = 10
 
 def _engine() -> duckdb.DuckDBPyConnection:
     engine = duckdb.connect(config=_SEALED)
-    return engine.execute(
-        "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true"
-    )
+    return engine.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true")
 
 
 def _message(error: duckdb.Error) -> str:
@@ -52,14 +50,10 @@ def names_in(sql: str) -> list[str]:
     with closing(_engine()) as engine:
         try:
             duckdb.SQLExpression(sql)
-            (serialized,) = engine.execute("SELECT json_serialize_sql(?)", [f"SELECT ({sql}\n)"]).fetchall()[
-                0
-            ]
+            (serialized,) = engine.execute("SELECT json_serialize_sql(?)", [f"SELECT ({sql}\n)"]).fetchall()[0]
             nodes = list(_nodes(json.loads(serialized)))
         except (duckdb.Error, RecursionError) as error:
-            raise ValueError(
-                f"cannot read the expression {sql!r:.200}: {str(error).splitlines()[0]}"
-            ) from None
+            raise ValueError(f"cannot read the expression {sql!r:.200}: {str(error).splitlines()[0]}") from None
     if nodes[0]["error"] or any(node.get("class") in ("SUBQUERY", "STAR", "WINDOW") for node in nodes):
         raise ValueError(f"{sql!r:.200} must be one expression over one row's columns; a query can do more")
     return list(dict.fromkeys(n["column_names"][-1] for n in nodes if n.get("class") == "COLUMN_REF"))
@@ -86,9 +80,7 @@ class Expression:
     def __init__(self, sql: str, columns: Sequence[Column], *, is_condition: bool = False) -> None:
         """`columns` are those that it reads. Raises ValueError."""
         if len({column.name.lower() for column in columns}) < len(columns):
-            raise ValueError(
-                f"{sql!r:.200} reads columns that differ only in letter case; rename one in a query"
-            )
+            raise ValueError(f"{sql!r:.200} reads columns that differ only in letter case; rename one in a query")
         self.columns = columns
         self._sql = f"CAST(({sql}\n) AS BOOLEAN)" if is_condition else f"({sql}\n)"
         self._engine: duckdb.DuckDBPyConnection | None = None
@@ -107,9 +99,7 @@ class Expression:
         return {**self.__dict__, "_engine": None}
 
     def _table(self, arrays: Sequence[pa.Array], rows: int) -> pa.Table:
-        return pa.table(
-            [*arrays, pa.repeat(True, rows)], [*(column.name for column in self.columns), "_popetl_row"]
-        )
+        return pa.table([*arrays, pa.repeat(True, rows)], [*(column.name for column in self.columns), "_popetl_row"])
 
     def evaluate(self, data: pa.RecordBatch) -> pa.Array:
         arrays = []
@@ -118,9 +108,7 @@ class Expression:
                 arrays.append(convert(data[column.name], column.type, _roomy(column.type)))
             except Misfit as misfit:
                 value = data[column.name][misfit.row].as_py()
-                raise Misfit(
-                    misfit.row, f"needs {column.name}={value!r:.80}, which {misfit.reason}"
-                ) from None
+                raise Misfit(misfit.row, f"needs {column.name}={value!r:.80}, which {misfit.reason}") from None
         engine = self._engine = self._engine or _engine()
         failure = ""
 

@@ -90,9 +90,7 @@ def _lpad(given: Given, length: Argument, character: Argument = "0") -> Change:
     count, padding, longest = _count(length, 1, 1000), _text(character), _no_longer(given).length
     if len(padding) != 1:
         raise ValueError("pad with one character")
-    return _on_text(
-        types.text(longest and max(longest, count)), lambda text: pc.utf8_lpad(text, count, padding)
-    )
+    return _on_text(types.text(longest and max(longest, count)), lambda text: pc.utf8_lpad(text, count, padding))
 
 
 @built_in("fR", "replace")
@@ -166,9 +164,7 @@ def _round(given: Given, places: Argument = 0) -> Change:
         # In decimal digits, as the float 2.675 lies a little below its name.
         plain = convert(array, given.type, types.decimal(), True)
         require(pc.invert(matches(plain, too_large)), "is too large to round")
-        cut = pc.replace_substring_regex(plain, rf"(\.\d{{{scale + 1}}})\d+", r"\1").cast(
-            pa.decimal256(76, scale + 1)
-        )
+        cut = pc.replace_substring_regex(plain, rf"(\.\d{{{scale + 1}}})\d+", r"\1").cast(pa.decimal256(76, scale + 1))
         return pc.round(cut, digits, "half_towards_infinity").cast(pa.decimal256(76, scale))
 
     return Change(replace(given.type, quirks=Quirk.NONE) if given.type.kind is Kind.FLOAT else result, apply)
@@ -176,21 +172,15 @@ def _round(given: Given, places: Argument = 0) -> Change:
 
 @built_in("abs", reads_text=False)
 def _abs(given: Given) -> Change:
-    return Change(
-        given.type, lambda array: pc.replace_substring_regex(to_text(array), r"^\s*-(\.?\d|Inf)", r"\1")
-    )
+    return Change(given.type, lambda array: pc.replace_substring_regex(to_text(array), r"^\s*-(\.?\d|Inf)", r"\1"))
 
 
 def _hashing(algorithm: str) -> Callable[..., Change]:
     def bind(given: Given) -> Change:
         def apply(array: pa.Array) -> pa.Array:
             # Arrow has no kernel for these.
-            values = (
-                array if pa.types.is_binary(array.type) else to_text(array).cast(pa.binary())
-            ).to_pylist()
-            return pa.array(
-                [v if v is None else hashlib.new(algorithm, v).hexdigest() for v in values], pa.string()
-            )
+            values = (array if pa.types.is_binary(array.type) else to_text(array).cast(pa.binary())).to_pylist()
+            return pa.array([v if v is None else hashlib.new(algorithm, v).hexdigest() for v in values], pa.string())
 
         return Change(types.text(hashlib.new(algorithm).digest_size * 2), apply)
 

@@ -70,9 +70,7 @@ def _functions() -> dict[str, _Function]:
     return _FUNCTIONS
 
 
-def register_function(
-    name: str, function: Callable[..., Any], *, returns: str = "text", batch: bool = False
-) -> None:
+def register_function(name: str, function: Callable[..., Any], *, returns: str = "text", batch: bool = False) -> None:
     """Lets mappings call `name(arguments)`.
 
     `function` takes a value that is not NULL, then the call's arguments, and returns the new value.
@@ -80,9 +78,7 @@ def register_function(
     """
     known = _functions().get(name.lower())
     if not re.fullmatch(r"[A-Za-z_]\w*", name) or (known and known.built_in):
-        raise ConfigError(
-            f"cannot register a function as {name!r}; choose a plain word that popetl does not use"
-        )
+        raise ConfigError(f"cannot register a function as {name!r}; choose a plain word that popetl does not use")
     try:
         result = TEXT_FILE.declared(returns)
     except ValueError as error:
@@ -95,9 +91,7 @@ def register_function(
             try:
                 if batch:
                     return _as_long_as(array, function(values, *arguments))
-                results.extend(
-                    None if value is None else function(value, *arguments) for value in values.to_pylist()
-                )
+                results.extend(None if value is None else function(value, *arguments) for value in values.to_pylist())
                 return _array(results, result)
             except Exception as error:
                 row = len(results) % len(array)
@@ -117,9 +111,7 @@ def _as_long_as(given: pa.Array, result: Any) -> pa.Array:
 def _array(values: list[Any], data_type: DataType) -> pa.Array:
     """Told the type, Arrow would turn 1.5 into 1."""
     if len(set(map(type, values)) - {type(None)}) > 1 or arrow_type(data_type) == pa.string():
-        return pa.array(
-            [value if value is None or isinstance(value, str) else str(value) for value in values]
-        )
+        return pa.array([value if value is None or isinstance(value, str) else str(value) for value in values])
     return pa.array(values)
 
 
@@ -143,9 +135,7 @@ class Chain:
 def _function(call: Call) -> _Function:
     functions = _functions()
     if call.name.lower() not in functions:
-        raise ValueError(
-            f"unknown function {call.name!r}; {suggest(call.name, (f.name for f in functions.values()))}"
-        )
+        raise ValueError(f"unknown function {call.name!r}; {suggest(call.name, (f.name for f in functions.values()))}")
     return functions[call.name.lower()]
 
 
@@ -167,9 +157,7 @@ def bind(calls: Sequence[Call], given: Given) -> Chain:
         try:
             signature.bind(given, *call.arguments)
         except TypeError:
-            raise ValueError(
-                f"call it as {function.name}({', '.join(list(signature.parameters)[1:])})"
-            ) from None
+            raise ValueError(f"call it as {function.name}({', '.join(list(signature.parameters)[1:])})") from None
         try:
             change = function.bind(given, *call.arguments)
         except ValueError as error:

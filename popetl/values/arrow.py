@@ -17,9 +17,7 @@ T = TypeVar("T")
 UNIT_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _INTEGERS = {
     arrow: types.integer(arrow.bit_width, unsigned=pa.types.is_unsigned_integer(arrow))
-    for arrow in map(
-        pa.type_for_alias, ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-    )
+    for arrow in map(pa.type_for_alias, ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"))
 }
 _PLAIN = {
     pa.bool_(): types.BOOLEAN,
@@ -43,9 +41,7 @@ def arrow_type(data_type: DataType) -> pa.DataType:
             return pa.bool_()
         case Kind.INTEGER:
             fits = (
-                arrow
-                for arrow, held in _INTEGERS.items()
-                if held.low <= data_type.low and data_type.high <= held.high
+                arrow for arrow, held in _INTEGERS.items() if held.low <= data_type.low and data_type.high <= held.high
             )
             return next(fits, pa.decimal256(76, 0))
         case Kind.DECIMAL if data_type.precision is not None and data_type.precision <= 76:

@@ -42,9 +42,7 @@ _LETTERS = {
     "SS": "%S",
 }
 _CLOCK = r"(?:[ T](?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:\.(?P<f>\d{1,9}))?)?(?: ?(?P<p>[ap]m))?)?"
-ISO_MOMENT = (
-    r"\d{4}-\d\d-\d\d(?:[ T](?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,9})?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?"
-)
+ISO_MOMENT = r"\d{4}-\d\d-\d\d(?:[ T](?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,9})?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?"
 
 
 def directives(written: str) -> str:
@@ -68,9 +66,7 @@ def date_pattern(written: str) -> str:
     parts = [_DIRECTIVES.get(token) or re.sub(r"([ -/:-@\[-`{-~])", r"\\\1", token) for token in tokens]
     for at, token in enumerate(tokens):
         # With nothing between two numbers, only their widths divide them.
-        if any(
-            re.match("%[YymdHIMS]", near) for near in tokens[max(at - 1, 0) : at] + tokens[at + 1 : at + 2]
-        ):
+        if any(re.match("%[YymdHIMS]", near) for near in tokens[max(at - 1, 0) : at] + tokens[at + 1 : at + 2]):
             parts[at] = parts[at].replace(r"\d\d?", r"\d\d") if token[0] == "%" else parts[at]
     fields = re.findall(r"\?P<(.)>", "".join(parts).translate(str.maketrans("yb", "Ym")))
     if len(set(fields)) < len(fields) or not {"Y", "m"} <= set(fields):
@@ -91,9 +87,7 @@ def to_iso(text: pa.Array, written: str) -> pa.Array:
         fields["Y"] = _joined(pc.if_else(pc.less(fields["y"], "69"), "20", "19"), fields["y"])
     if "b" in fields:
         short = pc.ascii_lower(pc.binary_replace_slice(fields["b"], 3, 99, ""))
-        fields["m"] = pc.add(pc.index_in(short, pa.array([month[:3] for month in _MONTHS])), 1).cast(
-            pa.string()
-        )
+        fields["m"] = pc.add(pc.index_in(short, pa.array([month[:3] for month in _MONTHS])), 1).cast(pa.string())
     hour = fields.get("H", blank)
     if "p" in fields:
         half = pc.ascii_lower(fields["p"])
@@ -103,9 +97,7 @@ def to_iso(text: pa.Array, written: str) -> pa.Array:
     fraction = pc.replace_substring_regex(fields.get("f", blank), r"^(\d)", r".\1")
     zone = pc.ascii_upper(fields.get("z", blank))
     clock = _joined(" ", padded("H", "00"), ":", padded("M", "00"), ":", padded("S", "00"), fraction, zone)
-    iso = _joined(
-        fields["Y"], "-", padded("m"), "-", padded("d", "01"), pc.if_else(pc.equal(hour, ""), "", clock)
-    )
+    iso = _joined(fields["Y"], "-", padded("m"), "-", padded("d", "01"), pc.if_else(pc.equal(hour, ""), "", clock))
     return pc.if_else(is_real_moment(iso), iso, None)
 
 

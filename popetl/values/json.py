@@ -39,9 +39,7 @@ def json_objects(names: Sequence[str], values: Sequence[pa.Array]) -> pa.Array:
 
 def _nested(array: pa.Array) -> pa.Array:
     if pa.types.is_struct(array.type):
-        return json_objects(
-            [field.name for field in array.type], [json_values(part) for part in array.flatten()]
-        )
+        return json_objects([field.name for field in array.type], [json_values(part) for part in array.flatten()])
     if pa.types.is_map(array.type):
         keys, items = _quoted(to_text(array.keys)), json_values(array.items).fill_null("null")
         members, brackets = pc.binary_join_element_wise(keys, items, ":"), "{}"

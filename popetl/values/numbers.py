@@ -22,9 +22,7 @@ from popetl.values.text import matches, to_text
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?"
 _UNPADDED = r"-?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,4})?"
 _NOT_FINITE = r"(?i:nan|[+-]?inf(?:inity)?)"
-_LOOKS_LIKE_A_CODE = (
-    'looks like a code, which a number would not keep; declare a text or a number type with "t"'
-)
+_LOOKS_LIKE_A_CODE = 'looks like a code, which a number would not keep; declare a text or a number type with "t"'
 _TRUE = ("true", "t", "yes", "y", "1")
 _FALSE = ("false", "f", "no", "n", "0")
 
@@ -82,9 +80,7 @@ def to_float(array: pa.Array, source: DataType, target: DataType, declared: bool
         spelled = pc.ascii_trim_whitespace(to_text(_counted(array, source)))
         require(
             matches(spelled, f"{_NUMBER if declared else _UNPADDED}|{_NOT_FINITE}"),
-            lambda row: (
-                _LOOKS_LIKE_A_CODE if re.fullmatch(_NUMBER, spelled[row].as_py()) else "is not a number"
-            ),
+            lambda row: _LOOKS_LIKE_A_CODE if re.fullmatch(_NUMBER, spelled[row].as_py()) else "is not a number",
         )
         array = spelled.cast(arrow)
         _require_unrounded(spelled, array, target)

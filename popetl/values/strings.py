@@ -41,9 +41,7 @@ def to_binary(array: pa.Array, source: DataType, target: DataType, declared: boo
             array = pc.if_else(is_hex, from_hex(digits), array)
     _require_length(array, target)
     if target.fixed:
-        require(
-            pc.equal(pc.binary_length(array), target.length), f"would be padded with zero bytes in {target}"
-        )
+        require(pc.equal(pc.binary_length(array), target.length), f"would be padded with zero bytes in {target}")
     return array
 
 
@@ -80,9 +78,7 @@ def to_other(array: pa.Array, source: DataType, target: DataType, declared: bool
 def _characters(array: pa.Array, target: DataType) -> pa.Array:
     spelled = decode_utf8(array) if pa.types.is_binary(array.type) else to_text(array)
     if target.has(Quirk.NO_NUL) and b"\0" in joined_bytes(spelled).to_pybytes():
-        require(
-            pc.invert(pc.match_substring(spelled, "\0")), f"holds the character NUL, which {target} cannot"
-        )
+        require(pc.invert(pc.match_substring(spelled, "\0")), f"holds the character NUL, which {target} cannot")
     return spelled
 
 
@@ -115,8 +111,6 @@ def _check_json(row: int, document: str, target: DataType) -> None:
         raise ValueError(name)
 
     try:
-        json.loads(
-            document, object_pairs_hook=members, parse_int=number, parse_float=number, parse_constant=constant
-        )
+        json.loads(document, object_pairs_hook=members, parse_int=number, parse_float=number, parse_constant=constant)
     except (ValueError, RecursionError):
         raise Misfit(row, "is not valid JSON") from None

@@ -64,9 +64,7 @@ def to_time(array: pa.Array, source: DataType, target: DataType, declared: bool)
     def ordinary(values: pa.Array) -> pa.Array:
         if values.type != arrow:
             spelled = pc.replace_substring_regex(_tidied(to_text(values)), r"^(\d:)", r"0\1")
-            require(
-                matches(spelled, r"(?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"), "is not a time of day"
-            )
+            require(matches(spelled, r"(?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"), "is not a time of day")
             dated = pc.binary_replace_slice(spelled, 0, 0, "1970-01-01 ")
             moments = or_misfit(lambda part: part.cast(pa.timestamp(arrow.unit)), dated, _too_fine(target))
             values = moments.view(arrow)

@@ -30,9 +30,7 @@ class DelimitedReader(Reader):
         self.layout = layout
         self.columns = tuple(Column(name, types.UNKNOWN) for name in layout.names)
         if layout.title_lines:
-            self.warnings = [
-                f'took the first {layout.title_lines} line(s) of {file.name} for a title ("skip_rows")'
-            ]
+            self.warnings = [f'took the first {layout.title_lines} line(s) of {file.name} for a title ("skip_rows")']
 
     def parts(self, count: int) -> Sequence[Part]:
         # A cut may fall inside a quoted value; the slice before it then finds a quote left open.
@@ -45,9 +43,7 @@ class DelimitedReader(Reader):
             locate = partial(self._locate, offset, len(block))
             for unnamed in data.columns[len(self.columns) :]:
                 if (row := pc.index(pc.not_equal(unnamed, ""), True).as_py()) >= 0:
-                    raise StepError(
-                        f"{locate(row)} has a value in a column with no name; name it in the header"
-                    )
+                    raise StepError(f"{locate(row)} has a value in a column with no name; name it in the header")
             yield Batch(data.select(places), locate, skipped)
 
     def _blocks(self, part: Part) -> Iterator[tuple[int, bytes]]:
@@ -69,9 +65,7 @@ class DelimitedReader(Reader):
                     raise Miscut(self.file.name)
                 elif not more or len(text) > ROW_BYTES:
                     long = f" or {TOO_LONG}" if more else ""
-                    raise self.file.problem(
-                        offset, f"opens a quote that is never closed{long}; {_QUOTE_CURE}"
-                    )
+                    raise self.file.problem(offset, f"opens a quote that is never closed{long}; {_QUOTE_CURE}")
                 offset, rest = offset + size, text[size:]
 
     def _parse(self, block: bytes, offset: int) -> tuple[pa.RecordBatch, int]:
@@ -83,9 +77,7 @@ class DelimitedReader(Reader):
         try:
             table = csv.read_csv(
                 pa.BufferReader(b"\n" + block if guard else block),
-                csv.ReadOptions(
-                    use_threads=False, block_size=len(block) + 2, column_names=names, skip_rows=guard
-                ),
+                csv.ReadOptions(use_threads=False, block_size=len(block) + 2, column_names=names, skip_rows=guard),
                 csv.ParseOptions(
                     delimiter=layout.syntax.delimiter,
                     quote_char=layout.syntax.quote or False,
@@ -129,14 +121,8 @@ class DelimitedReader(Reader):
         width, delimiter = self.layout.width, self.layout.syntax.delimiter
         for row in self.layout.syntax.rows(block):
             if row.filled and len(row.fields) != width:
-                cure = (
-                    f"quote values that hold {delimiter!r}"
-                    if len(row.fields) > width
-                    else "complete or remove it"
-                )
-                raise self.file.problem(
-                    offset + row.offset, f"has {len(row.fields)} field(s), not {width}; {cure}"
-                )
+                cure = f"quote values that hold {delimiter!r}" if len(row.fields) > width else "complete or remove it"
+                raise self.file.problem(offset + row.offset, f"has {len(row.fields)} field(s), not {width}; {cure}")
 
     def _locate(self, offset: int, size: int, row: int) -> str:
         with self.file.text(offset) as stream:

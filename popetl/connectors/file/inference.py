@@ -17,11 +17,7 @@ from popetl.values.text import matches
 _PLAIN = (".", "")
 _MARKS = (_PLAIN, (",", ""), (".", ","), (",", "."), (",", " "), (".", "'"))
 _DATE_FORMATS = (
-    *(
-        mark.join(order)
-        for mark in "/.-"
-        for order in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"), ("%m", "%d", "%Y"))
-    ),
+    *(mark.join(order) for mark in "/.-" for order in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"), ("%m", "%d", "%Y"))),
     *("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"),
 )
 # Which century, and which part is the year, only the user knows.
@@ -91,9 +87,7 @@ class Times(Evidence):
 
 
 class Numbers(Evidence):
-    def __init__(
-        self, marks: tuple[str, str] | None, *, semicolons: bool = False, json: bool = False
-    ) -> None:
+    def __init__(self, marks: tuple[str, str] | None, *, semicolons: bool = False, json: bool = False) -> None:
         self._given = _PLAIN if json else marks
         self._semicolons = semicolons
         self._floats = r"-?[\d.]+[eE][+-]?\d+" if json else _ONLY_A_FLOAT
@@ -138,9 +132,7 @@ class Numbers(Evidence):
 
     def ambiguous(self) -> Finding:
         cure = 'set "decimal" and "thousands" on the source, or declare a text type'
-        return Finding(
-            ambiguity=f"has numbers such as {self._example!r}, whose marks can be read two ways; {cure}"
-        )
+        return Finding(ambiguity=f"has numbers such as {self._example!r}, whose marks can be read two ways; {cure}")
 
     def finding(self) -> Finding:
         marks = next(iter(self._digits))
@@ -189,9 +181,7 @@ class Moments(Evidence):
     def finding(self) -> Finding:
         if self._example and len(self._formats) != 1:
             cure = 'set "date_format" on the source, as in "%d/%m/%Y", or declare a text type'
-            return Finding(
-                ambiguity=f"has dates such as {self._example!r}, which can be read two ways; {cure}"
-            )
+            return Finding(ambiguity=f"has dates such as {self._example!r}, which can be read two ways; {cure}")
         zoned = "zoned" in self._shapes
         if zoned and self._shapes & {"day", "naive"}:
             return Finding()

@@ -44,9 +44,7 @@ class JsonReader(Reader):
             self._rows += len(records)
             for name in dict.fromkeys(chain.from_iterable(records)):
                 if len(self._openings) > _MOST_FIELDS:
-                    raise StepError(
-                        f"{file.name} has more than the {_MOST_FIELDS:,} fields that a file may have"
-                    )
+                    raise StepError(f"{file.name} has more than the {_MOST_FIELDS:,} fields that a file may have")
                 first = pc.unique(pc.binary_slice(_raw(records, name), 0, 1)).cast(pa.string())
                 self._openings.setdefault(name, set()).update(first.to_pylist())
         self.columns = tuple(Column(name, types.UNKNOWN) for name in self._openings)

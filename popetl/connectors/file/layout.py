@@ -41,9 +41,7 @@ def find_layout(file: File) -> Layout | None:
     syntax = Syntax(delimiter, options.quote) if delimiter else _sniff(file, head, start)
     rows = _filled_rows(syntax, head, start)
     if not rows and head[start:].strip(f"{syntax.delimiter} \r\n".encode()):
-        raise file.problem(
-            start, 'has a quote that is not closed, or text after one; fix it, or set "quote" to ""'
-        )
+        raise file.problem(start, 'has a quote that is not closed, or text after one; fix it, or set "quote" to ""')
     if not options.header:
         width = len(rows[0].fields) if rows else 1
         return Layout(syntax, _numbered(file, [""] * width), width, start)

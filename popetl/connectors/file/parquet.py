@@ -57,9 +57,7 @@ class ParquetReader(Reader):
             for group in range(len(self._group_rows))[slice(*part)]:
                 for name in self._int96.intersection(names):
                     self._require_microseconds(opened, group, name)
-                for data in opened.iter_batches(
-                    _batch_rows(opened, group, names), [group], names, use_threads=False
-                ):
+                for data in opened.iter_batches(_batch_rows(opened, group, names), [group], names, use_threads=False):
                     arrays = [_plain(data.column(name)) for name in names]
                     yield Batch(pa.record_batch(arrays, names), partial(_locate, self.file.name, first))
                     first += len(data)

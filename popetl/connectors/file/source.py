@@ -81,9 +81,7 @@ class FileSlice(Slice):
         except Misfit as misfit:
             assert batch.locate is not None
             value = values[misfit.row].as_py()
-            raise StepError(
-                f"column {name!r}, {batch.locate(misfit.row)}: {value!r:.80} {misfit.reason}"
-            ) from None
+            raise StepError(f"column {name!r}, {batch.locate(misfit.row)}: {value!r:.80} {misfit.reason}") from None
 
 
 class FileSource(Source):
@@ -111,9 +109,7 @@ class FileSource(Source):
 
     def settle(self, hints: Mapping[str, DataType | None]) -> Schema:
         unknown = {
-            c.name: hints[c.name]
-            for c in self._schema.columns
-            if c.type.kind is Kind.UNKNOWN and c.name in hints
+            c.name: hints[c.name] for c in self._schema.columns if c.type.kind is Kind.UNKNOWN and c.name in hints
         }
         spelled = {name: hint for name, hint in unknown.items() if hint and hint.kind in NUMBERS + MOMENTS}
         doubtful = self._unusually_spelled(spelled)
@@ -141,21 +137,15 @@ class FileSource(Source):
 
     def _unusually_spelled(self, hints: Mapping[str, DataType]) -> set[str]:
         """Only where the first rows call for it is a whole pass spent on finding the spelling."""
-        numbers = [
-            name for name, hint in hints.items() if hint.kind in NUMBERS and not given_marks(self._options)
-        ]
-        dates = [
-            name for name, hint in hints.items() if hint.kind in MOMENTS and not self._options.date_format
-        ]
+        numbers = [name for name, hint in hints.items() if hint.kind in NUMBERS and not given_marks(self._options)]
+        dates = [name for name, hint in hints.items() if hint.kind in MOMENTS and not self._options.date_format]
         if not numbers + dates:
             return set()
         with closing(self._whole(numbers + dates)) as batches:
             head = next((batch.data[:_GLANCE_ROWS] for batch in batches if len(batch.data)), None)
         if head is None:
             return set()
-        odd_numbers = self._has_semicolons or not all(
-            all_true(matches(head[name], "[^,']*")) for name in numbers
-        )
+        odd_numbers = self._has_semicolons or not all(all_true(matches(head[name], "[^,']*")) for name in numbers)
         odd_dates = (
             name
             for name in dates
@@ -233,11 +223,7 @@ class FileSource(Source):
 
 def _matching(endpoint: Endpoint) -> list[File]:
     folder, pattern = Path(endpoint.connection.database or ""), endpoint.object
-    names = (
-        [pattern]
-        if (folder / pattern).is_file()
-        else sorted(glob.glob(pattern, root_dir=folder, recursive=True))
-    )
+    names = [pattern] if (folder / pattern).is_file() else sorted(glob.glob(pattern, root_dir=folder, recursive=True))
     try:
         files = [File(folder / name, name, file_options(name, endpoint.options)) for name in names]
     except ValueError as error:
@@ -262,8 +248,6 @@ def _united(readers: Sequence[Reader]) -> tuple[Column, ...]:
             is_plain = reader.sparse or column.name in columns
             name = column.name if is_plain else match_name(column.name, earlier) or column.name
             known = columns.get(name, column)
-            data_type = (
-                known.type if known.type == column.type else widest(known.type, column.type) or types.TEXT
-            )
+            data_type = known.type if known.type == column.type else widest(known.type, column.type) or types.TEXT
             columns[name] = replace(known, type=data_type, nullable=known.nullable or column.nullable)
     return tuple(columns.values())

@@ -42,9 +42,7 @@ class Syntax:
         rows = rf"^(?:{field}(?:{d}{field})*[\r\n])*"
         if pc.match_substring_regex(pa.scalar(text[:end]), rows + "$").as_py():
             return end
-        return len(text) - len(
-            pc.replace_substring_regex(pa.scalar(text), rows, "", max_replacements=1).as_py()
-        )
+        return len(text) - len(pc.replace_substring_regex(pa.scalar(text), rows, "", max_replacements=1).as_py())
 
     def may_become_a_row(self, text: bytes) -> bool:
         d, opened, field = self._patterns()

@@ -43,9 +43,7 @@ class FileTarget(Target):
         try:
             yield
         except (OSError, pa.ArrowNotImplementedError) as error:
-            raise StepError(
-                f"cannot write {self.file.path}: {getattr(error, 'strerror', None) or error}"
-            ) from None
+            raise StepError(f"cannot write {self.file.path}: {getattr(error, 'strerror', None) or error}") from None
 
     def beside(self, suffix: str) -> Path:
         return self.file.path.with_name(f".{self.file.path.name}.{suffix}")
@@ -72,9 +70,7 @@ class FileTarget(Target):
         reader = self._reader() if keeping_rows and self.file.options.format in ("csv", "parquet") else None
         if reader is None:
             return None
-        return Schema(
-            reader.columns, positional=self.file.options.format == "csv" and not self.file.options.header
-        )
+        return Schema(reader.columns, positional=self.file.options.format == "csv" and not self.file.options.header)
 
     def has_rows(self) -> bool:
         if self.file.options.format.startswith("json") and self.file.path.is_file():

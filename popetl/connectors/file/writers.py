@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -65,9 +65,7 @@ class _TextWriter(FileWriter):
 
 
 class DelimitedWriter(_TextWriter):
-    def __init__(
-        self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None
-    ) -> None:
+    def __init__(self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None) -> None:
         super().__init__(path, options, columns)
         layout = find_layout(kept) if kept else None
         self._delimiter = layout.syntax.delimiter if layout else options.delimiter or ","
@@ -135,9 +133,7 @@ def _formatted(moments: pa.Array, iso: pa.Array, written: str) -> pa.Array:
 
 
 class JsonWriter(_TextWriter):
-    def __init__(
-        self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None
-    ) -> None:
+    def __init__(self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None) -> None:
         super().__init__(path, options, columns)
         self._is_array = options.format == "json"
         self._is_started = False
@@ -168,9 +164,7 @@ class JsonWriter(_TextWriter):
 
 
 class ParquetWriter(FileWriter):
-    def __init__(
-        self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None
-    ) -> None:
+    def __init__(self, path: Path, options: FileOptions, columns: Sequence[Column], kept: File | None) -> None:
         from pyarrow import parquet
 
         old = parquet.ParquetFile(kept.path, arrow_extensions_enabled=True) if kept else None
@@ -214,4 +208,9 @@ def parquet_field(column: Column) -> pa.Field:
     return pa.field(column.name, logical.get(column.type.kind, arrow_type(column.type)), column.nullable)
 
 
-WRITERS = {"csv": DelimitedWriter, "json": JsonWriter, "jsonl": JsonWriter, "parquet": ParquetWriter}
+WRITERS: dict[str, Callable[[Path, FileOptions, Sequence[Column], File | None], FileWriter]] = {
+    "csv": DelimitedWriter,
+    "json": JsonWriter,
+    "jsonl": JsonWriter,
+    "parquet": ParquetWriter,
+}

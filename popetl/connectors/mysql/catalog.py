@@ -33,9 +33,7 @@ _ROOMIEST = {
 class MysqlCatalog(Catalog):
     def schemas(self, written: str) -> list[str]:
         if written:
-            return [
-                match_name(written, [name for (name,) in self.connector.rows("SHOW DATABASES")]) or written
-            ]
+            return [match_name(written, [name for (name,) in self.connector.rows("SHOW DATABASES")]) or written]
         if not (current := self.connector.value("SELECT DATABASE()")):
             raise StepError(
                 f"connection {self.connector.connection.name!r} names no database; "
@@ -56,9 +54,7 @@ class MysqlCatalog(Catalog):
         quoted = self.dialect.table(table)
         key: tuple[str, ...] = ()
         indexes = []
-        for (repeats, name), parts in groupby(
-            self.connector.rows(f"SHOW INDEX FROM {quoted}"), itemgetter(1, 2)
-        ):
+        for (repeats, name), parts in groupby(self.connector.rows(f"SHOW INDEX FROM {quoted}"), itemgetter(1, 2)):
             columns = tuple(part[4] for part in parts)
             if name == "PRIMARY":
                 key = columns
@@ -80,9 +76,7 @@ class MysqlCatalog(Catalog):
             # MariaDB's JSON is text with a check.
             is_json = spelling == "longtext" and f"json_valid({self.dialect.quote(name)})" in definition
             data_type = self.dialect.read("json" if is_json else spelling)
-            if data_type.kind is Kind.TEXT and not (collation or "utf8mb4").startswith(
-                ("utf8mb4", "utf16", "utf32")
-            ):
+            if data_type.kind is Kind.TEXT and not (collation or "utf8mb4").startswith(("utf8mb4", "utf16", "utf32")):
                 data_type = replace(data_type, unicode=False)
             generated = any(word in extra for word in ("VIRTUAL", "STORED", "PERSISTENT"))
             filled = default is not None or generated or "auto_increment" in extra
@@ -114,9 +108,7 @@ class MysqlCatalog(Catalog):
             sign = " unsigned" if flags & driver.connector.FieldFlag.UNSIGNED else ""
             # The server's own DECIMAL, with no sizes, would mean ten digits.
             data_type = self.dialect.read(spelling.format(sign=sign))
-            columns.append(
-                Column(name, replace(data_type, dialect="") if spelling == "decimal" else data_type)
-            )
+            columns.append(Column(name, replace(data_type, dialect="") if spelling == "decimal" else data_type))
         return Schema(tuple(columns))
 
     def references(self, table: TableName) -> list[Reference]:

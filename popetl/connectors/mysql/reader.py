@@ -39,9 +39,7 @@ def batches(connector: SqlConnector, query: str, columns: Sequence[Column]) -> G
     with connector.translating():
         try:
             for values in flat_blocks(_rows(connector.session, query), width, unbounded):
-                arrays = [
-                    _parsed(pa.array(values[at::width], pa.binary()), columns[at].type) for at in range(width)
-                ]
+                arrays = [_parsed(pa.array(values[at::width], pa.binary()), columns[at].type) for at in range(width)]
                 yield Batch(pa.record_batch(arrays, names))
         except GeneratorExit:
             with suppress(StepError):  # or closing would read all the rest

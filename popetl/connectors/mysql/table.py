@@ -51,9 +51,7 @@ class MysqlTable(SqlTable):
         )
         return replace(schema, columns=tuple(columns))
 
-    def _about(
-        self, selection: str, view: str, schema: str = "table_schema", name: str = "table_name"
-    ) -> list[str]:
+    def _about(self, selection: str, view: str, schema: str = "table_schema", name: str = "table_name") -> list[str]:
         rows = self.connector.rows(
             f"SELECT DISTINCT {selection} FROM information_schema.{view} WHERE {schema} = "
             f"{self.dialect.literal(self.table.schema)} AND {name} = {self.dialect.literal(self.name)}"
@@ -65,9 +63,7 @@ class MysqlTable(SqlTable):
         return self._about("engine", "tables") != ["InnoDB"]
 
     def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]:
-        lines = [
-            line.strip().rstrip(",") for line in self.connector.catalog.definition(self.quoted).split("\n")
-        ]
+        lines = [line.strip().rstrip(",") for line in self.connector.catalog.definition(self.quoted).split("\n")]
         existing = self.describe()
         assert existing is not None
         actions = []
@@ -82,9 +78,7 @@ class MysqlTable(SqlTable):
                 rest = " NULL" + rest.removeprefix(" NOT NULL")
             was = existing[column.name].type
             keeps_charset = was.kind is column.type.kind and was.unicode == column.type.unicode
-            charset = (
-                old_type[1] if keeps_charset else " CHARACTER SET utf8mb4" * (column.type.kind is Kind.TEXT)
-            )
+            charset = old_type[1] if keeps_charset else " CHARACTER SET utf8mb4" * (column.type.kind is Kind.TEXT)
             actions.append(f"MODIFY {name} {column.type.native}{charset}{rest}")
         for column in added:
             charset = " CHARACTER SET utf8mb4" * (column.type.kind is Kind.TEXT)
@@ -109,10 +103,7 @@ class MysqlTable(SqlTable):
         triggers = self._about("trigger_name", "triggers", "event_object_schema", "event_object_table")
         return [
             *(f"the view {name} will read the new table" for (name,) in views),
-            *(
-                f"the grants to {name} pass to the new table"
-                for name in self._about("grantee", "table_privileges")
-            ),
+            *(f"the grants to {name} pass to the new table" for name in self._about("grantee", "table_privileges")),
             *(f"the trigger {name} stays with the archive" for name in triggers),
             *(
                 f"the foreign key of {reference.child.name} will refer to the archive"

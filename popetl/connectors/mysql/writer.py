@@ -96,9 +96,7 @@ class MysqlWriter(Writer):
         if place is None or int(place[2]) > len(rows):
             return StepError(message)
         names = (column.name for column in self._columns)
-        column = next(
-            (name for name in names if place[1].endswith((f"'{name}'", self._dialect.quote(name)))), None
-        )
+        column = next((name for name in names if place[1].endswith((f"'{name}'", self._dialect.quote(name)))), None)
         return Misfit(rows[int(place[2]) - 1], f"was refused: {message[: place.start()].strip()}", column)
 
 

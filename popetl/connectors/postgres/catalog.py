@@ -59,10 +59,7 @@ class PostgresCatalog(Catalog):
 
     def exists(self, table: TableName) -> bool:
         # A name that is too long would be cut, and find another table.
-        return (
-            not DIALECT.name_problem(table.name)
-            and self.connector.value(f"SELECT {oid_of(table)}") is not None
-        )
+        return not DIALECT.name_problem(table.name) and self.connector.value(f"SELECT {oid_of(table)}") is not None
 
     def describe(self, table: TableName) -> Schema | None:
         if DIALECT.name_problem(table.name):
@@ -99,16 +96,12 @@ class PostgresCatalog(Catalog):
         return tuple(
             Column(
                 name,
-                DIALECT.read(spelling)
-                if DIALECT.is_portable(spelling)
-                else DIALECT.user_defined(spelling, labels),
+                DIALECT.read(spelling) if DIALECT.is_portable(spelling) else DIALECT.user_defined(spelling, labels),
                 not required,
                 filled,
                 generated,
             )
-            for name, spelling, required, filled, generated, labels in self.connector.rows(
-                _COLUMNS.format(listing)
-            )
+            for name, spelling, required, filled, generated, labels in self.connector.rows(_COLUMNS.format(listing))
         )
 
     def references(self, table: TableName) -> list[Reference]:

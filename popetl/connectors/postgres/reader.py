@@ -61,9 +61,7 @@ def _require_success(result: psycopg.pq.abc.PGresult) -> None:
 def batches(connector: SqlConnector, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]:
     names = [f"c{at}" for at in range(len(columns))]
     selection = ", ".join(_spelled(name, column.type) for name, column in zip(names, columns, strict=True))
-    statement = (
-        f"COPY (SELECT {selection} FROM ({query}) AS picked ({', '.join(names)})) TO STDOUT (FORMAT csv)"
-    )
+    statement = f"COPY (SELECT {selection} FROM ({query}) AS picked ({', '.join(names)})) TO STDOUT (FORMAT csv)"
     typed = {name: _parsed_as(column.type) for name, column in zip(names, columns, strict=True)}
     # With a header in front, Arrow cannot take a value's first character for a byte order mark.
     with closing(copied(connector, statement, ",".join(names).encode() + b"\n")) as blocks:

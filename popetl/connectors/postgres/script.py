@@ -21,9 +21,7 @@ class PostgresScript(SqlScript):
     )
 
     def prepare(self) -> None:
-        self.connector.session.add_notice_handler(
-            lambda said: self.notify(f"{said.severity}: {said.message_primary}")
-        )
+        self.connector.session.add_notice_handler(lambda said: self.notify(f"{said.severity}: {said.message_primary}"))
         self.connector.tidy("SET client_connection_check_interval = 500")
 
     @property
@@ -54,8 +52,4 @@ class PostgresScript(SqlScript):
             if data and (row := re.search(r"(?m)^COPY .*?, line (\d+)", error.diag.context or "")):
                 lines_before = statement.count("\n") + int(row[1])
             raise StatementFailed(str(self.connector.failure(error)), lines_before) from None
-        return (
-            0
-            if (cursor.statusmessage or "").startswith("SELECT") and cursor.description
-            else int(cursor.rowcount)
-        )
+        return 0 if (cursor.statusmessage or "").startswith("SELECT") and cursor.description else int(cursor.rowcount)

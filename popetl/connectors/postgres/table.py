@@ -58,9 +58,7 @@ class PostgresTable(SqlTable):
                 actions.append(f"ALTER COLUMN {name} DROP NOT NULL")
         actions += (f"ADD COLUMN {self.dialect.column_definition(column, schema)}" for column in added)
         alteration = f"ALTER TABLE {self.quoted}\n  " + ",\n  ".join(actions)
-        retyped = [
-            column.name for column in changed if existing[column.name].type.native != column.type.native
-        ]
+        retyped = [column.name for column in changed if existing[column.name].type.native != column.type.native]
         drops, creations = around_views(self.connector, self.table, retyped)
         return [*drops, alteration, *creations]
 
@@ -73,11 +71,7 @@ class PostgresTable(SqlTable):
             "the trigger {} stays with the archive": triggers,
         }
         return [
-            *(
-                text.format(name)
-                for text, query in listings.items()
-                for (name,) in self.connector.rows(query)
-            ),
+            *(text.format(name) for text, query in listings.items() for (name,) in self.connector.rows(query)),
             *(
                 f"the foreign key of {reference.child.name} will refer to the archive"
                 for reference in self.connector.catalog.references(self.table)

@@ -44,9 +44,7 @@ SELECT name,
 FROM named ORDER BY depth, name"""
 
 
-def around_views(
-    connector: SqlConnector, table: TableName, columns: Sequence[str]
-) -> tuple[list[str], list[str]]:
+def around_views(connector: SqlConnector, table: TableName, columns: Sequence[str]) -> tuple[list[str], list[str]]:
     """What to run before and after these columns change their types."""
     if not columns:
         return [], []

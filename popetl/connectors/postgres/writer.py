@@ -41,16 +41,12 @@ class PostgresWriter(Writer):
                     self._send("binary", _encoded(pa.record_batch(arrays, data.schema.names)))
             except (psycopg.DataError, psycopg.IntegrityError) as error:
                 # One COPY a batch makes the server's line number a row of this batch.
-                line = re.search(
-                    r"(?m)^COPY .*?, line (\d+)(?:, column (.*?)(?::|$))?", error.diag.context or ""
-                )
+                line = re.search(r"(?m)^COPY .*?, line (\d+)(?:, column (.*?)(?::|$))?", error.diag.context or "")
                 if line is None:
                     raise
                 column = error.diag.column_name or line[2]
                 reason = f"was refused: {self._connector.failure(error)}"
-                raise Misfit(
-                    int(line[1]) - 1, reason, column if column in data.schema.names else None
-                ) from None
+                raise Misfit(int(line[1]) - 1, reason, column if column in data.schema.names else None) from None
 
     def write_raw(self, blocks: Iterator[bytes]) -> int:
         with self._connector.translating():

@@ -100,9 +100,7 @@ class Publisher:
     # Beside the target, the staged columns go by other names, so that a user's `where` is never ambiguous.
 
     def _renamed(self, table: str, conditions: Sequence[str] = ()) -> str:
-        selection = ", ".join(
-            f"{self._dialect.quote(name)} AS _popetl_{at}" for at, name in enumerate(self._columns)
-        )
+        selection = ", ".join(f"{self._dialect.quote(name)} AS _popetl_{at}" for at, name in enumerate(self._columns))
         return f"(SELECT {selection} FROM {table}{where(conditions)}) AS _popetl_other"
 
     def _other(self, name: str) -> str:
@@ -231,9 +229,7 @@ class Publisher:
         if reference.child == self._table.table:
             if not self._keys:
                 return
-            staying = [
-                f"EXISTS (SELECT 1 FROM {self._renamed(self._staged)}{where(self._same_key('child'))})"
-            ]
+            staying = [f"EXISTS (SELECT 1 FROM {self._renamed(self._staged)}{where(self._same_key('child'))})"]
         key = ", ".join(self._own(name) for name in reference.parent_columns)
         referred = ", ".join(self._own(name, "child") for name in reference.child_columns)
         children = f"SELECT {referred} FROM {dialect.table(reference.child)} AS child{where(staying)}"

@@ -68,9 +68,7 @@ class SqlSource(FilteringSource):
 
     def key_ranges(self, key: str, parts: int) -> list[str]:
         """Even ranges of an indexed integer that is never NULL. The first and the last are open."""
-        low, high = (
-            self.connector.value(f"SELECT {end}({key}) FROM {self.relation}") for end in ("MIN", "MAX")
-        )
+        low, high = (self.connector.value(f"SELECT {end}({key}) FROM {self.relation}") for end in ("MIN", "MAX"))
         if low is None:
             return [""]
         return ranges(key, sorted({low + (high - low + 1) * part // parts for part in range(1, parts)}))
@@ -101,9 +99,7 @@ class SqlSource(FilteringSource):
         query = self.select(self.connector.selected(column), self.dialect.within(span))
         for batch in list(self.connector.read(f"{query} ORDER BY {order} LIMIT 1", [column])):
             values = batch.data.column(0)
-            bound: str = to_text(values.cast(pa.float64()) if values.type == pa.float32() else values)[
-                0
-            ].as_py()
+            bound: str = to_text(values.cast(pa.float64()) if values.type == pa.float32() else values)[0].as_py()
             return bound
         return None
 
@@ -113,9 +109,7 @@ class SqlSource(FilteringSource):
 
 def ranges(key: str, bounds: Sequence[object]) -> list[str]:
     return [
-        " AND ".join(
-            f"{key} {sign} {bound}" for sign, bound in ((">=", low), ("<", high)) if bound is not None
-        )
+        " AND ".join(f"{key} {sign} {bound}" for sign, bound in ((">=", low), ("<", high)) if bound is not None)
         for low, high in pairwise((None, *bounds, None))
     ]
 

@@ -73,9 +73,7 @@ class Stage:
 
     def repeated_key(self, keys: Sequence[Column]) -> str | None:
         grouping = self._grouping(keys)
-        if not self._connector.rows(
-            f"SELECT 1 FROM {self.quoted} GROUP BY {grouping} HAVING COUNT(*) > 1 LIMIT 1"
-        ):
+        if not self._connector.rows(f"SELECT 1 FROM {self.quoted} GROUP BY {grouping} HAVING COUNT(*) > 1 LIMIT 1"):
             return None
         names = ", ".join(self._quoted(keys))
         (key,) = self._connector.rows(
@@ -111,7 +109,5 @@ class Stage:
 
 
 def spelled(columns: Sequence[Column], values: Sequence[object]) -> str:
-    shown = (
-        "NULL" if value is None else repr(value) if isinstance(value, str) else value for value in values
-    )
+    shown = ("NULL" if value is None else repr(value) if isinstance(value, str) else value for value in values)
     return ", ".join(f"{column.name}={value!s:.80}" for column, value in zip(columns, shown, strict=True))

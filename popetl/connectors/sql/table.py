@@ -33,9 +33,7 @@ class SqlTable(Table):
         self.quoted = connector.dialect.table(self.table)
         self.store = StateStore(connector, self.table)
         # Runs that spell a missing table differently must still exclude each other.
-        self.digest = hashlib.sha256(
-            f"{self.table.schema}\0{self.table.name.casefold()}".encode()
-        ).hexdigest()
+        self.digest = hashlib.sha256(f"{self.table.schema}\0{self.table.name.casefold()}".encode()).hexdigest()
         self.stage_prefix = f"_popetl_stage_{self.digest[:12]}_"
 
     @property
@@ -91,9 +89,7 @@ class SqlTable(Table):
         return [self.dialect.create_index(self.table, index, schema) for index in indexes]
 
     @abstractmethod
-    def column_changes(
-        self, changed: Sequence[Column], added: Sequence[Column], schema: Schema
-    ) -> list[str]: ...
+    def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]: ...
 
     def evolution(self, existing: Schema, evolved: Schema) -> list[str]:
         known = len(existing.columns)

@@ -37,14 +37,10 @@ class SqliteCatalog(Catalog):
             is_rowid = key == (column,) and spelling.upper() == "INTEGER"
             filled = default is not None or is_rowid or bool(generated)
             columns.append(
-                Column(
-                    column, self.dialect.read(spelling), not (required or is_rowid), filled, bool(generated)
-                )
+                Column(column, self.dialect.read(spelling), not (required or is_rowid), filled, bool(generated))
             )
         indexes = []
-        listed = (
-            f"SELECT name, \"unique\" FROM pragma_index_list({name}) WHERE origin <> 'pk' AND NOT partial"
-        )
+        listed = f"SELECT name, \"unique\" FROM pragma_index_list({name}) WHERE origin <> 'pk' AND NOT partial"
         for index, unique in self.connector.rows(f"{listed} ORDER BY seq DESC"):
             parts = self.connector.rows(f"SELECT name FROM pragma_index_info({self.dialect.literal(index)})")
             if all(part for (part,) in parts):
@@ -52,9 +48,7 @@ class SqliteCatalog(Catalog):
         return Schema(tuple(columns), key, tuple(indexes))
 
     def describe_query(self, query: str) -> Schema:
-        self.connector.execute(
-            f"CREATE TEMP VIEW _popetl_query AS SELECT * FROM {self.dialect.subquery(query)}"
-        )
+        self.connector.execute(f"CREATE TEMP VIEW _popetl_query AS SELECT * FROM {self.dialect.subquery(query)}")
         try:
             schema = self._describe("_popetl_query")
         finally:

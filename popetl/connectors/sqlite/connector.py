@@ -59,9 +59,7 @@ class SqliteConnector(SqlConnector):
         if self.path.exists():
             self.catalog.tables("")
         elif not self.path.parent.is_dir():
-            raise StepError(
-                f"cannot connect to {self.connection.name!r}: there is no folder {self.path.parent}"
-            )
+            raise StepError(f"cannot connect to {self.connection.name!r}: there is no folder {self.path.parent}")
 
     def failure(self, error: Exception) -> StepError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -109,9 +107,7 @@ class SqliteConnector(SqlConnector):
     def read(self, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]:
         names = [column.name for column in columns]
         for values in self._blocks(query, columns):
-            yield Batch(
-                pa.record_batch([to_arrow(values[at :: len(names)]) for at in range(len(names))], names)
-            )
+            yield Batch(pa.record_batch([to_arrow(values[at :: len(names)]) for at in range(len(names))], names))
 
     def read_raw(self, query: str) -> Generator[bytes, None, None]:
         # Any column may hold any value, which Arrow cannot.

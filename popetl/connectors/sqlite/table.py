@@ -27,9 +27,7 @@ class SqliteTable(SqlTable):
     def _objects(self, condition: str, selection: str = "name") -> list[str]:
         if not self.connector.catalog.tables(""):
             return []
-        return [
-            row[0] for row in self.connector.rows(f"SELECT {selection} FROM sqlite_master WHERE {condition}")
-        ]
+        return [row[0] for row in self.connector.rows(f"SELECT {selection} FROM sqlite_master WHERE {condition}")]
 
     def is_free(self, name: str) -> bool:
         return not self._objects(f"name = {self.dialect.literal(name)} COLLATE NOCASE")
@@ -46,8 +44,7 @@ class SqliteTable(SqlTable):
 
     def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]:
         additions = [
-            f"ALTER TABLE {self.quoted} ADD COLUMN {self.dialect.column_definition(column, schema)}"
-            for column in added
+            f"ALTER TABLE {self.quoted} ADD COLUMN {self.dialect.column_definition(column, schema)}" for column in added
         ]
         return [*(self._rebuild(changed, schema) if changed else ()), *additions]
 

@@ -36,9 +36,7 @@ class SqliteWriter(Writer):
         )
 
     def write(self, data: pa.RecordBatch) -> None:
-        self._insert_columns(
-            [_bound(array, column) for array, column in zip(data, self._columns, strict=True)]
-        )
+        self._insert_columns([_bound(array, column) for array, column in zip(data, self._columns, strict=True)])
 
     def write_raw(self, blocks: Iterator[bytes]) -> int:
         rows, width = 0, len(self._columns)
@@ -66,9 +64,7 @@ def _bound(array: pa.Array, column: Column) -> list[Any]:
     if target.kind is Kind.DECIMAL and target.has(Quirk.FLOAT_BACKED):
         # SQLite's own reading of digits can be off in the last place.
         if (target.precision or 99) > 15:
-            return [
-                None if digits is None else _nearest(Decimal(digits)) for digits in to_text(array).to_pylist()
-            ]
+            return [None if digits is None else _nearest(Decimal(digits)) for digits in to_text(array).to_pylist()]
         array = to_text(array).cast(pa.float64())
     elif target.kind not in _AS_THEY_ARE:
         array = to_text(array)

@@ -46,18 +46,14 @@ def _priority(item: ScriptItem) -> int:
 def _contents(folder: ScriptItem, depth: int) -> list[ScriptItem]:
     assert folder.path is not None
     if depth > _MOST_DEPTH:
-        raise StepError(
-            f"{folder.name:.200} is nested more than {_MOST_DEPTH} folders deep; does a link loop?"
-        )
+        raise StepError(f"{folder.name:.200} is nested more than {_MOST_DEPTH} folders deep; does a link loop?")
     try:
         paths = sorted(path for path in folder.path.iterdir() if not path.name.startswith("."))
     except OSError as error:
         raise StepError(f"cannot read {folder.name}: {error.strerror}") from None
     for path in paths:
         if path.suffix.lower() == ".py":
-            raise StepError(
-                f"{folder.name}/{path.name}: Python scripts are not supported by this version of popetl"
-            )
+            raise StepError(f"{folder.name}/{path.name}: Python scripts are not supported by this version of popetl")
     return [
         replace(folder, name=f"{folder.name}/{path.name}", path=path, priority=None)
         for path in paths

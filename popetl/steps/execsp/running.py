@@ -52,9 +52,7 @@ def run_script(step: ScriptStep, context: RunContext, result: StepResult) -> Non
     with closing(connector_for(step.connection)) as connector, context.interruptible(connector.interrupt):
         session = connector.script(notify)
         script = _script(step, context, session.lexicon)
-        runner = _Runner(
-            script, session, context.say, notify, wraps=not script.survey(session.controls_transactions)
-        )
+        runner = _Runner(script, session, context.say, notify, wraps=not script.survey(session.controls_transactions))
         line = 1
         for part in script.parts():
             context.require_running()

@@ -98,9 +98,7 @@ class Script:
         if "$" not in statement.text and not (self._params and "@" in statement.text):
             return statement.text
         try:
-            return substitute(
-                statement.text, self._params, ask_server() if ask_server else self._splitter.lexicon
-            )
+            return substitute(statement.text, self._params, ask_server() if ask_server else self._splitter.lexicon)
         except BadParameter as error:
             raise self.problem(statement.line + error.lines_before, error) from None
 

@@ -61,9 +61,7 @@ def _digests(data: pa.RecordBatch, columns: Sequence[Column]) -> list[bytes]:
     fields = []
     for column in columns:
         text = _canonical(data[column.name], column)
-        fields.append(
-            pc.binary_join_element_wise(pc.binary_length(text).cast(pa.string()), text, ":").fill_null("-")
-        )
+        fields.append(pc.binary_join_element_wise(pc.binary_length(text).cast(pa.string()), text, ":").fill_null("-"))
     rows = pc.binary_join_element_wise(*fields, ",").cast(pa.binary())
     return [blake2b(row, digest_size=_SIZE).digest() for row in rows.to_pylist()]
 

@@ -28,9 +28,7 @@ class Place:
 
 
 class Fit:
-    def __init__(
-        self, step: MappingStep, plan: Plan, places: list[Place], warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, step: MappingStep, plan: Plan, places: list[Place], warn: Callable[[str], None]) -> None:
         """The last place is where the rows stay; one before it is a landing table."""
         self._step = step
         self._plan = plan
@@ -55,16 +53,12 @@ class Fit:
         self.columns = tuple(outlet.columns[-1] for outlet in outlets if outlet.columns)
         if len({column.name for column in self.columns}) < len(self.columns):
             final.target.dialect.check_names(plan.names)
-            raise StepError(
-                f"two of the mapping's columns would fill the same one of {final.endpoint}; run popetl map"
-            )
+            raise StepError(f"two of the mapping's columns would fill the same one of {final.endpoint}; run popetl map")
 
     def _column(self, place: Place, name: str) -> Column:
         column = place.structure.find(name)
         if column is None:
-            cure = (
-                "run popetl map to add it" if place.endpoint.connection.type != "file" else "write a new file"
-            )
+            cure = "run popetl map to add it" if place.endpoint.connection.type != "file" else "write a new file"
             raise StepError(f"{place.endpoint} has no column {name!r}; {cure}")
         return column
 
@@ -77,9 +71,7 @@ class Fit:
         column = structure.columns[at + numbered] if structure.positional else self._column(place, field.name)
         if column.type.kind is not Kind.UNKNOWN:
             return column
-        return replace(
-            column, type=replace(place.target.dialect.choose(field.type), native=column.type.native)
-        )
+        return replace(column, type=replace(place.target.dialect.choose(field.type), native=column.type.native))
 
     def _stored_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(self.stored[name].name for name in names if name in self.stored)
@@ -99,9 +91,7 @@ class Fit:
         step, merge = self._step, self._step.merge
         if merge is None and step.inc and step.inc.lookback is not None:
             if not self.key:
-                raise StepError(
-                    '"lookback" reads rows again, so it needs a key; add "merge" or "primary_key"'
-                )
+                raise StepError('"lookback" reads rows again, so it needs a key; add "merge" or "primary_key"')
             merge = Merge()
         if merge is None:
             return None

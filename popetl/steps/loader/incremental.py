@@ -36,9 +36,7 @@ def source_identity(step: MappingStep, params: Mapping[str, Any]) -> str:
     return str(source) + (f" {hashlib.sha256(sql.strip().encode()).hexdigest()[:16]}" if sql else "")
 
 
-def stored_position(
-    step: MappingStep, state: TargetState, source: str, others: Sequence[str]
-) -> Position | None:
+def stored_position(step: MappingStep, state: TargetState, source: str, others: Sequence[str]) -> Position | None:
     """A step that has a name of its own keeps its position when its source is written otherwise."""
     by_source = (position for position in state.positions if position.source == source)
     by_name = (p for p in state.positions if step.named and p.step == step.name and p.source not in others)
@@ -46,18 +44,14 @@ def stored_position(
 
 
 class Increment:
-    def __init__(
-        self, step: MappingStep, plan: Plan, source: str, old: Position | None, *, merges: bool
-    ) -> None:
+    def __init__(self, step: MappingStep, plan: Plan, source: str, old: Position | None, *, merges: bool) -> None:
         assert step.inc is not None
         self._inc = step.inc
         self._plan = plan
         self._merges = merges
         column = plan.cursor(step.inc.column)
         if column.type.kind in _UNORDERED:
-            raise StepError(
-                f'"inc" needs a column of dates, numbers or text, and {column.name!r} is {column.type}'
-            )
+            raise StepError(f'"inc" needs a column of dates, numbers or text, and {column.name!r} is {column.type}')
         self._all = Span(column.name, column.type)
         self._start = step.inc.start and _start(step.inc.start, column)
         self._old = old or Position(source, "", column.name, None)
@@ -67,9 +61,7 @@ class Increment:
                 "load once with --full-refresh"
             )
         self.digested = self._digest_columns()
-        self._new = replace(
-            self._old, source=source, step=step.name * step.named, digest_columns=self.digested
-        )
+        self._new = replace(self._old, source=source, step=step.name * step.named, digest_columns=self.digested)
         self._ties: Edge | None = None
         self._nulls = self._edge(self._old.nulls)
 
@@ -131,11 +123,7 @@ def _start(written: str, column: Column) -> str:
         written = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", written)
         if data_type.zoned and not re.search(r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$", written):
             written += " 00:00:00" * (len(written) == 10) + "+00:00"
-    wide = (
-        types.decimal()
-        if data_type.kind in NUMBERS
-        else replace(data_type, precision=9, quirks=Quirk.EXTREMES)
-    )
+    wide = types.decimal() if data_type.kind in NUMBERS else replace(data_type, precision=9, quirks=Quirk.EXTREMES)
     try:
         if data_type.kind is not Kind.TEXT:
             convert(pa.array([written]), types.TEXT, wide, True)
@@ -155,9 +143,7 @@ def _earlier(position: str, lookback: timedelta | Decimal, span: Span) -> str | 
         return None
     except (ArithmeticError, ValueError):
         cure = 'a time such as "10m" for dates, and a number for numbers'
-        raise StepError(
-            f'"lookback" cannot go back from {position!r} in {span.column!r}; give {cure}'
-        ) from None
+        raise StepError(f'"lookback" cannot go back from {position!r} in {span.column!r}; give {cure}') from None
     if span.type.kind in NUMBERS or position.isdecimal():
         raise StepError(f'{span.column!r} holds numbers, so "lookback" must be a number too')
     # Where dates are text, the bound must be spelled as they are.

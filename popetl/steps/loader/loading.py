@@ -116,9 +116,7 @@ class _Loader:
         plan.source.close()
         for warning in plan.warnings:
             self._warn(warning)
-        places = [
-            self._place(stack, plan, *place) for place in zip(endpoints, targets, existing, strict=True)
-        ]
+        places = [self._place(stack, plan, *place) for place in zip(endpoints, targets, existing, strict=True)]
         fit = Fit(step, plan, places, self._warn)
         keeps_state = self._prepare_state(final, memory)
         increment = None
@@ -139,9 +137,7 @@ class _Loader:
             places[-1].structure,
             replace=memory.replaces and not fit.merge,
             where=endpoints[-1].where,
-            window=read.periods.window_in(fit.stored)
-            if read.periods and read.window and memory.replaces
-            else None,
+            window=read.periods.window_in(fit.stored) if read.periods and read.window and memory.replaces else None,
             merge=fit.merge,
             landing=targets[0] if len(targets) > 1 else None,
             keep_newer=not context.full_refresh,
@@ -153,9 +149,7 @@ class _Loader:
         )
         with naming(fit.pipeline.table):
             load = stack.enter_context(closing(final.begin(write)))
-        transfer = Transfer(
-            step.source.connection, fit.pipeline, fit.key, step.target.connection, load.sink()
-        )
+        transfer = Transfer(step.source.connection, fit.pipeline, fit.key, step.target.connection, load.sink())
         mover = Mover(transfer, reading, crew, read.is_raw, context, self._result, read.expected_rows)
         with load.writer() as writer:
             mover.move(read.portions, writer)
@@ -165,7 +159,7 @@ class _Loader:
             counts = load.apply(self._result.rows_read)
             position = increment.position() if increment else None
             context.require_running()
-            self._outcome = counts, position and position.value
+            self._outcome = counts, position.value if position else None
             self.cannot_repeat = not keeps_state and not write.replace and not write.merge
             load.commit(memory.after(self._id, counts, position) if keeps_state else None)
 

@@ -36,14 +36,10 @@ class Memory:
         self._is_fresh = state.replaced_by == self._mark
         adds = step.append or context.append or step.inc is not None
         self.replaces = not step.merge and (not self._is_fresh if context.full_refresh else not adds)
-        self._replaces_all = (
-            self.replaces and not step.final.where and (context.full_refresh or not step.has_window)
-        )
+        self._replaces_all = self.replaces and not step.final.where and (context.full_refresh or not step.has_window)
         self._has_rows = exists and (step.inc or step.seq) is not None and target.has_rows()
         if self._replaces_all or ((step.inc or step.seq) and not self._has_rows and not step.final.where):
-            self._state = TargetState(
-                appended=state.appended, loads=state.loads, replaced_by=state.replaced_by
-            )
+            self._state = TargetState(appended=state.appended, loads=state.loads, replaced_by=state.replaced_by)
         self.last_seq = self._state.last_seq
         if (
             step.seq
@@ -52,9 +48,7 @@ class Memory:
             and self.last_seq is None
             and not isinstance(target, Table)
         ):
-            raise StepError(
-                f'{step.final} has rows, but no record of its last "seq"; load once with --full-refresh'
-            )
+            raise StepError(f'{step.final} has rows, but no record of its last "seq"; load once with --full-refresh')
         self.source = source_identity(step, context.params) if step.inc else ""
         self._siblings = [source_identity(other, context.params) for other in self._others if other.inc]
         self._own = stored_position(step, self._state, self.source, self._siblings) if step.inc else None
@@ -77,9 +71,7 @@ class Memory:
         """The next load would go wrong without it."""
         step = self._step
         numbers_a_file = step.seq is not None and not isinstance(self._target, Table)
-        is_shared = any(other.inc for other in self._others) or bool(
-            self._others and self._context.full_refresh
-        )
+        is_shared = any(other.inc for other in self._others) or bool(self._others and self._context.full_refresh)
         return step.inc is not None or numbers_a_file or is_shared
 
     @property

@@ -69,9 +69,9 @@ class Periods:
         if self._first is None:
             return None
         for field in self._plan.fields:
-            if field.source and field.source.name == self._all.column and (column := stored.get(field.name)):
-                if column.type.kind in MOMENTS or (field.copied and self._sample):
-                    return Span(column.name, column.type, self._spelled(self._first, column.type))
+            column = stored.get(field.name) if field.source and field.source.name == self._all.column else None
+            if column and (column.type.kind in MOMENTS or (field.copied and self._sample)):
+                return Span(column.name, column.type, self._spelled(self._first, column.type))
         raise StepError(
             f"a window replaces the target's rows by their date, so a date column of the target must come from "
             f'{self._all.column!r}; map one, with "t": "date"'
@@ -80,9 +80,7 @@ class Periods:
     def slices(self, source: FilteringSource) -> list[Span]:
         """The first and the last are open, so that they also take what is no real date."""
         least, greatest = (_day(self._extreme(source, greatest=end)) for end in (False, True))
-        numbers = (
-            range(self._number(least) + 1, self._number(greatest) + 1) if least and greatest else range(0)
-        )
+        numbers = range(self._number(least) + 1, self._number(greatest) + 1) if least and greatest else range(0)
         days = map(self._beginning, numbers[:: len(numbers) // _MOST_SLICES + 1])
         bounds = [None, *(self._spelled(day, self._all.type) for day in days), None]
         return [

@@ -30,9 +30,7 @@ class Reading:
         source, copies = plan.source, fit.copies
         raw_format = source.raw_format(copies) if copies else None
         self.is_raw = raw_format is not None and raw_format == target.raw_format(fit.columns)
-        self._named = plan.source_columns(
-            *plan.schema.primary_key, *(increment.digested if increment else ())
-        )
+        self._named = plan.source_columns(*plan.schema.primary_key, *(increment.digested if increment else ()))
         self._columns = copies if copies and self.is_raw else self._named
         # Bytes that pass through leave a worker nothing to do; their slices only mark progress.
         self._processes = 1 if self.is_raw else context.settings.processes
@@ -48,9 +46,7 @@ class Reading:
             part = source.within(span) if span else source
             if increment and increment.floor and span and not span.nulls:
                 part = part.within(increment.floor)
-            self.portions.append(
-                Portion(part.cut(self._named, 1), edge.sift) if edge else Portion(self._slices(part))
-            )
+            self.portions.append(Portion(part.cut(self._named, 1), edge.sift) if edge else Portion(self._slices(part)))
 
     def _slices(self, source: FilteringSource) -> list[Slice]:
         estimate = source.estimate()
@@ -58,11 +54,7 @@ class Reading:
         count = slice_count(estimate) if self._may_cut else 1
         is_small = slice_count(estimate) == 1 and estimate.rows is not None
         if self.periods and not source.scans_for_spans and not is_small:
-            return [
-                part
-                for span in self.periods.slices(source)
-                for part in source.within(span).cut(self._columns, 1)
-            ]
+            return [part for span in self.periods.slices(source) for part in source.within(span).cut(self._columns, 1)]
         return list(source.cut(self._columns, count))
 
     @property

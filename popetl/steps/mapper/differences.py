@@ -44,9 +44,7 @@ def compare(existing: Schema, wanted: Schema, dialect: Dialect, *, key_is_writte
         now = f"({', '.join(existing.primary_key)})" if existing.primary_key else "missing"
         note = f"the primary key is {now}, not ({', '.join(key)})"
         (found.destructive if key_is_written else found.harmless).append(note)
-    indexes = (
-        Index(tuple(own_names[name] for name in index.columns), index.unique) for index in wanted.indexes
-    )
+    indexes = (Index(tuple(own_names[name] for name in index.columns), index.unique) for index in wanted.indexes)
     missing = [index for index in indexes if not existing.has_index(index)]
     found.indexes = [f"the index on ({', '.join(index.columns)}) is missing" for index in missing]
     found.evolved = replace(existing, columns=tuple(columns.values()), indexes=(*existing.indexes, *missing))

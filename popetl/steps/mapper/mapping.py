@@ -85,9 +85,7 @@ class _TableMapper:
             return None
         return self._context.unmade.get(self._endpoint.identity) or self._target.describe()
 
-    def _as_far_as_known(
-        self, wanted: Schema, plan: Plan, existing: Schema | None, fitting: Schema | None
-    ) -> Schema:
+    def _as_far_as_known(self, wanted: Schema, plan: Plan, existing: Schema | None, fitting: Schema | None) -> Schema:
         """Where the mapping cannot know better, the table is right as it is."""
         if existing is None and self._definition:
             existing = defined_schema(self._definition, self._endpoint, self._target.dialect, self._context)
@@ -102,17 +100,10 @@ class _TableMapper:
             old, field = existing.find(column.name), fields.get(column.name)
             if old and field and (self._definition or (field.inferred and fitting.find(column.name))):
                 column = replace(column, type=old.type, nullable=old.nullable)
-            elif (
-                old
-                and field
-                and column.nullable
-                and not (is_table and field.copied and field.copied.type.dialect)
-            ):
+            elif old and field and column.nullable and not (is_table and field.copied and field.copied.type.dialect):
                 column = replace(column, nullable=old.nullable)
             columns.append(column)
-        return replace(
-            wanted, columns=tuple(columns), primary_key=() if self._definition else wanted.primary_key
-        )
+        return replace(wanted, columns=tuple(columns), primary_key=() if self._definition else wanted.primary_key)
 
     def _policy(self, table: Table) -> OnChange:
         step, endpoint = self._step, self._endpoint
@@ -136,9 +127,7 @@ class _TableMapper:
         policy = self._policy(table)
         if policy == "fail":
             differences = "; ".join([*found.structural, *found.indexes])
-            raise StepError(
-                f'{self._endpoint} differs from its mapping, and "on_change" is "fail": {differences}'
-            )
+            raise StepError(f'{self._endpoint} differs from its mapping, and "on_change" is "fail": {differences}')
         if policy == "archive" and found.structural:
             archive = self._archive_name(table)
             notes = [*found.structural, f"the old table becomes {archive}", *table.dependents()]
@@ -162,18 +151,14 @@ class _TableMapper:
         pattern = self._context.settings.archive_name.replace("{date}", f"{self._context.started:%Y%m%d}")
         for number in count():
             shortened = (table.name[:length] for length in range(len(table.name), -1, -1))
-            names = [
-                pattern.replace("{table}", stem) + (f"_{number}" if number else "") for stem in shortened
-            ]
+            names = [pattern.replace("{table}", stem) + (f"_{number}" if number else "") for stem in shortened]
             name = next((name for name in names if not table.dialect.name_problem(name)), names[0])
             table.dialect.check_name("archive", name)
             if table.is_free(name):
                 break
         return name
 
-    def _report(
-        self, action: str, wanted: Schema, designed: Schema, statements: list[str], notes: list[str]
-    ) -> None:
+    def _report(self, action: str, wanted: Schema, designed: Schema, statements: list[str], notes: list[str]) -> None:
         context = self._context
         columns: list[dict[str, Any]] = []
         for column in designed.columns:
@@ -185,20 +170,14 @@ class _TableMapper:
             is_text = column.type.kind is Kind.TEXT and source.kind is not Kind.TEXT
             if (is_text or columns[-1]["fidelity"] == "lossy") and (statements or context.dry_run):
                 kept = "as text" if is_text else "as far as they fit; one that does not fails the load"
-                notes.append(
-                    f"{column.name} is {source}, which becomes {column.type}: it keeps the values {kept}"
-                )
-        self._result.tables.append(
-            {"table": str(self._endpoint), "action": action, "notes": notes, "columns": columns}
-        )
+                notes.append(f"{column.name} is {source}, which becomes {column.type}: it keeps the values {kept}")
+        self._result.tables.append({"table": str(self._endpoint), "action": action, "notes": notes, "columns": columns})
         self._result.sql += statements
         outcome = "is written by load" if not isinstance(self._target, Table) else _PAST[action]
         lines = [f"{self._endpoint}: {'would be ' * (context.dry_run and bool(statements))}{outcome}"]
         if context.dry_run:
             widths = [max(len(column[key]) for column in columns) for key in columns[0]]
-            lines += (
-                "  " + "  ".join(map(str.ljust, column.values(), widths)).rstrip() for column in columns
-            )
+            lines += ("  " + "  ".join(map(str.ljust, column.values(), widths)).rstrip() for column in columns)
         lines += (f"  {note}" for note in notes)
         context.say("\n".join([*lines, *(f"{statement};" for statement in statements if context.dry_run)]))
 
@@ -220,6 +199,4 @@ def _fitting(plan: Plan, existing: Schema, reading: Connector | None) -> Schema:
                         tried[name].run(batch, Counter())
                     except StepError:
                         failed.add(name)
-    return replace(
-        existing, columns=tuple(column for column in existing.columns if column.name not in failed)
-    )
+    return replace(existing, columns=tuple(column for column in existing.columns if column.name not in failed))

@@ -1,0 +1,70 @@
+import itertools
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.support.databases import KINDS, Sqlite
+from tests.support.servers import server
+from tests.support.workspace import Workspace
+
+
+@pytest.fixture(scope="session")
+def admin():
+    """Gives a server's administrator, and starts the server on first use."""
+    started = {}
+    with ExitStack() as stack:
+
+        def get(kind):
+            if kind not in started:
+                started[kind] = stack.enter_context(closing(KINDS[kind](stack.enter_context(server(kind)))))
+            return started[kind]
+
+        yield get
+
+
+@pytest.fixture
+def new_database(admin, tmp_path):
+    numbers = itertools.count()
+    with ExitStack() as stack:
+
+        def new(kind):
+            if kind == "sqlite":
+                return stack.enter_context(closing(Sqlite(f"sqlite:///{tmp_path}/{next(numbers)}.db")))
+            return stack.enter_context(admin(kind).scratch())
+
+        yield new
+
+
+@pytest.fixture
+def work(tmp_path, new_database):
+    # It closes before the databases are dropped, which a process left running could block.
+    with closing(Workspace(tmp_path / "project")) as workspace:
+        yield workspace
+
+
+@pytest.fixture(params=list(KINDS))
+def db(request, new_database, work):
+    """Each kind of database in turn, as the connection "db"."""
+    database = new_database(request.param)
+    work.connect(db=database)
+    return database
+
+
+def _one_kind(kind):
+    @pytest.fixture(name=kind)
+    def one(new_database, work):
+        database = new_database(kind)
+        work.connect(**{kind: database})
+        return database
+
+    return one
+
+
+# Each is also the connection of that name.
+sqlite, postgres, mysql = map(_one_kind, KINDS)
+
+
+@pytest.fixture
+def small_slices(monkeypatch):
+    """Even a few rows are then cut into slices for worker processes."""
+    monkeypatch.setenv("POPETL_SLICE_BYTES", "200")

@@ -1,0 +1,1 @@
+"""Servers, plain-driver access and project folders for the tests."""
