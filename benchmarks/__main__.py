@@ -30,7 +30,10 @@ def _measure(bench: Bench, scenario: str, rows: int | None) -> tuple[int, list[C
         return rows or _ROWS, getattr(bench, scenario)(rows or _ROWS)
     source, target = scenario.split("-")
     size = rows or _ROWS
-    while not rows and (fastest := min(c.median for c in replace(bench, runs=1).route(source, target, size))) < _LEAST_SECONDS:
+    while (
+        not rows
+        and (fastest := min(c.median for c in replace(bench, runs=1).route(source, target, size))) < _LEAST_SECONDS
+    ):
         size = math.ceil(size * 1.2 * _LEAST_SECONDS / fastest / 500_000) * 500_000
     return size, bench.route(source, target, size)
 
@@ -42,7 +45,9 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     with ExitStack() as stack:
-        admins = [stack.enter_context(closing(KINDS[k](stack.enter_context(server(k, *s))))) for k, s in _SETTINGS.items()]
+        admins = [
+            stack.enter_context(closing(KINDS[k](stack.enter_context(server(k, *s))))) for k, s in _SETTINGS.items()
+        ]
         sources, targets = ({admin.kind: stack.enter_context(admin.scratch()) for admin in admins} for _ in range(2))
         bench = Bench(Path(stack.enter_context(tempfile.TemporaryDirectory())), sources, targets, options.runs)
         print("| work | rows | popetl | peer | its time | ratio | popetl's peak | the peer's |")

@@ -40,7 +40,6 @@ def fill(database: Any, table: str, path: Path) -> None:
                 copy.write(block)
         database.run(f"VACUUM ANALYZE {table}")
     else:
-        database.connection.set_allow_local_infile_in_path(str(path.parent))
         database.run(
             f"LOAD DATA LOCAL INFILE '{path}' INTO TABLE {table} "
             "FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\"' IGNORE 1 LINES",

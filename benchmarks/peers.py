@@ -27,11 +27,16 @@ def duckdb(databases: dict[str, Any], statement: str) -> Contender:
         parts = urlsplit(database.url)
         mysql = f"host={parts.hostname} port={parts.port} user={parts.username} database={parts.path[1:]}"
         address = database.url if database.kind == "postgres" else mysql
-        script += f"LOAD '{next(package.rglob('*.duckdb_extension'))}'", f"ATTACH '{address}' AS {name} (TYPE {database.kind})"
+        script += (
+            f"LOAD '{next(package.rglob('*.duckdb_extension'))}'",
+            f"ATTACH '{address}' AS {name} (TYPE {database.kind})",
+        )
     program = "import duckdb, sys; duckdb.connect(config={'autoinstall_known_extensions': False}).execute(sys.argv[1])"
     return Contender("DuckDB", [sys.executable, "-c", program, "; ".join([*script, statement])])
 
 
 def psql(database: Any, *statements: str) -> Contender:
     commands = [part for statement in statements for part in ("-c", statement)]
-    return Contender("psql", [require_program("postgres", "psql"), "-X", "-1", "-v", "ON_ERROR_STOP=1", *commands, database.url])
+    return Contender(
+        "psql", [require_program("postgres", "psql"), "-X", "-1", "-v", "ON_ERROR_STOP=1", *commands, database.url]
+    )

@@ -35,7 +35,11 @@ class Bench:
         connections = {"source": source.url, "target": target.url, "file": {"type": "file", "folder": str(self.folder)}}
         read, attached, relation = ["source", "lineitem"], {"source": source}, "source.lineitem"
         if source_kind == "csv":
-            read, attached, relation = ["file", path.name], {}, f"read_csv('{path}', header = true, columns = {lineitem.COLUMNS})"
+            read, attached, relation = (
+                ["file", path.name],
+                {},
+                f"read_csv('{path}', header = true, columns = {lineitem.COLUMNS})",
+            )
         contenders = [
             peers.popetl(self.folder / "project", connections, {"source": read, "target": ["target", "lineitem"]}),
             peers.duckdb({**attached, "target": target}, f"INSERT INTO target.lineitem SELECT * FROM {relation}"),
@@ -57,8 +61,8 @@ class Bench:
             "DROP TABLE IF EXISTS changes",
             f"CREATE TABLE changes AS SELECT * FROM original ORDER BY md5(l_comment), {key} LIMIT {rows // 10}",
             "UPDATE changes SET l_quantity = l_quantity + 1, l_linenumber = l_linenumber + 10 * (l_partkey % 2)",
-            f"CREATE TEMP VIEW merged AS TABLE changes UNION ALL SELECT * FROM original o WHERE NOT EXISTS "
-            f"(SELECT FROM changes c WHERE (c.l_orderkey, c.l_linenumber) = (o.l_orderkey, o.l_linenumber))",
+            "CREATE TEMP VIEW merged AS TABLE changes UNION ALL SELECT * FROM original o WHERE NOT EXISTS "
+            "(SELECT FROM changes c WHERE (c.l_orderkey, c.l_linenumber) = (o.l_orderkey, o.l_linenumber))",
         )
         expected = lineitem.fingerprint(target, "merged")
         with target.connection.cursor().copy("COPY changes TO STDOUT (FORMAT csv, HEADER)") as copy:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.modes import Merge, Seq, Span
@@ -112,9 +112,13 @@ class FilteringSource(Source):
 class Writer(ABC):
     """Takes batches whose columns are a Write's, in order, each already converted to its type."""
 
+    def encode(self, data: pa.RecordBatch) -> Any:
+        """What `write` takes. It uses no connection, and runs while the batch before is being written."""
+        return data
+
     @abstractmethod
-    def write(self, data: pa.RecordBatch) -> None:
-        """Raises Misfit where the system refuses a row that it can name."""
+    def write(self, data: Any) -> None:
+        """Like `encode`, it raises Misfit for a row that the system refuses, where it can tell which."""
 
     def write_raw(self, blocks: Iterator[bytes]) -> int:
         """Writes rows in the format that `Target.raw_format` named, and counts them."""

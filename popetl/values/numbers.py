@@ -17,7 +17,7 @@ from popetl.model import types
 from popetl.model.errors import Misfit
 from popetl.model.types import DataType, Kind, Quirk
 from popetl.values.arrow import all_true, arrow_type, require, rows_where
-from popetl.values.text import matches, to_text
+from popetl.values.text import all_match, joined_bytes, matches, to_text
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?"
 _UNPADDED = r"-?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,4})?"
@@ -106,7 +106,8 @@ def _counted(array: pa.Array, source: DataType) -> pa.Array:
 
 
 def _has_letters(spelled: pa.Array) -> bool:
-    return bool(pc.max(spelled).as_py() >= "A" or pc.any(pc.starts_with(spelled, "-I")).as_py())
+    held = joined_bytes(spelled).to_pybytes()
+    return b"N" in held or b"I" in held
 
 
 def _plain_digits(array: pa.Array, source: DataType, target: DataType, declared: bool) -> pa.Array:
@@ -117,7 +118,8 @@ def _plain_digits(array: pa.Array, source: DataType, target: DataType, declared:
         pattern = "-?(?:0" + (rf"|[1-9]\d{{0,{whole - 1}}})" if whole else ")")
         pattern += rf"(?:\.\d{{1,{scale}}})?" if scale else ""
     spelled = to_text(array)
-    if all_true(matches(spelled, pattern)):
+    # Past these many digits the expression's automaton outgrows its memory.
+    if all_match(spelled, pattern) if (whole or 0) + scale <= 76 else all_true(matches(spelled, pattern)):
         return spelled
     is_number = declared or source.kind in types.NUMBERS or not pa.types.is_string(array.type)
     spelled = _respelled(pc.ascii_trim_whitespace(spelled), is_number)

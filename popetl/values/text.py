@@ -57,6 +57,15 @@ def matches(array: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(array, f"^(?:{pattern})$")
 
 
+def all_match(array: pa.Array, pattern: str) -> bool:
+    """One match over all values costs a third of a match for each. The pattern must not match a line feed."""
+    values = array.drop_null()
+    if b"\n" in joined_bytes(values).to_pybytes():
+        return False
+    lines = pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), "\n")
+    return not len(values) or all_true(matches(lines, rf"(?:{pattern})(?:\n(?:{pattern}))*"))
+
+
 def _offsets(array: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(pa.int32(), len(array) + 1, [None, array.buffers()[1]], offset=array.offset)
 

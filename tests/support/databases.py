@@ -171,6 +171,7 @@ class Mysql(Server):
             charset="utf8mb4",
             collation="utf8mb4_general_ci",
             time_zone="+00:00",
+            allow_local_infile=True,
         )
         self.is_mariadb = "mariadb" in connection.server_info.lower()
         return connection

@@ -12,7 +12,7 @@ from popetl.model import types
 from popetl.model.types import DataType
 from popetl.values.arrow import all_true, require
 from popetl.values.formats import ISO_MOMENT, is_real_moment, number_pattern, to_iso, to_plain_number
-from popetl.values.text import matches
+from popetl.values.text import all_match, matches
 
 _PLAIN = (".", "")
 _MARKS = (_PLAIN, (",", ""), (".", ","), (",", "."), (",", " "), (".", "'"))
@@ -98,7 +98,7 @@ class Numbers(Evidence):
         self._example = ""
 
     def see(self, values: pa.Array) -> bool:
-        if all_true(matches(values, r"0|-?[1-9]\d{0,17}")):
+        if all_match(values, r"0|-?[1-9]\d{0,17}"):
             whole = pc.max(pc.binary_length(values)).as_py()
             self._digits = {marks: (max(most, whole), scale) for marks, (most, scale) in self._digits.items()}
             self._has_digits = True

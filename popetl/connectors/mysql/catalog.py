@@ -5,7 +5,8 @@ from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 
-from popetl.connectors.mysql import driver
+import mysql.connector
+
 from popetl.connectors.sql.catalog import Catalog, Reference, references_from
 from popetl.dialects.sql import TableName
 from popetl.model.errors import ConnectionLost, StepError
@@ -104,8 +105,8 @@ class MysqlCatalog(Catalog):
         columns = []
         for name, code, *_, flags, charset in cursor.description:
             other = "longblob" if charset == _BINARY_CHARSET else "longtext"
-            spelling = _ROOMIEST.get(driver.connector.FieldType.get_info(code), other)
-            sign = " unsigned" if flags & driver.connector.FieldFlag.UNSIGNED else ""
+            spelling = _ROOMIEST.get(str(mysql.connector.FieldType.get_info(code)), other)
+            sign = " unsigned" if flags & mysql.connector.FieldFlag.UNSIGNED else ""
             # The server's own DECIMAL, with no sizes, would mean ten digits.
             data_type = self.dialect.read(spelling.format(sign=sign))
             columns.append(Column(name, replace(data_type, dialect="") if spelling == "decimal" else data_type))

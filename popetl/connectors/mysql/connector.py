@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import mysql.connector
+
 from popetl.connectors.base import Batch, ScriptSession, Source, Target, Writer
 from popetl.connectors.filelock import scratch_folder
-from popetl.connectors.mysql import driver, reader
+from popetl.connectors.mysql import reader
 from popetl.connectors.mysql.catalog import MysqlCatalog
 from popetl.connectors.mysql.source import MysqlSource
 from popetl.connectors.mysql.table import MysqlTable
@@ -31,7 +33,7 @@ _A_DAY = 86_400
 
 
 class MysqlConnector(SqlConnector):
-    driver_errors = driver.ERRORS
+    driver_errors = (mysql.connector.Error,)
     snapshot_statements = (
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
         "START TRANSACTION WITH CONSISTENT SNAPSHOT",
@@ -65,14 +67,17 @@ class MysqlConnector(SqlConnector):
             "charset": "utf8mb4",
             "collation": "utf8mb4_general_ci",
             "autocommit": True,
+            # Rows are read from its socket.
+            "use_pure": True,
+            "compress": False,
             # The server may ask for any file, so only this session's own are on offer.
             "allow_local_infile_in_path": str(self.folder),
         }
         try:
-            session = driver.connector.connect(**settings)
+            session = mysql.connector.connect(**settings)
         except (AttributeError, TypeError) as error:
             raise StepError(f"connection {given.name!r}: {error}") from None
-        self._session_id = session.connection_id
+        self._session_id = session.connection_id or 0
         return session
 
     def tune(self) -> None:
@@ -146,6 +151,8 @@ class MysqlConnector(SqlConnector):
                 other.execute(f"KILL QUERY {self._session_id}")
 
     def close(self) -> None:
+        if self._session is not None and self._session.unread_result:
+            self._session.shutdown()  # or closing would read all the rest
         super().close()
         self._scratch.close()
 

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from popetl.connectors.base import Batch
+from popetl.connectors.mysql.resultset import columns_of
 from popetl.connectors.sql.connector import SqlConnector
-from popetl.connectors.sql.rows import flat_blocks
-from popetl.model.errors import StepError
 from popetl.model.schema import Column
-from popetl.model.types import MOMENTS, NUMBERS, DataType, Kind
+from popetl.model.types import DataType, Kind
 from popetl.values.arrow import arrow_type
 from popetl.values.text import to_text
-
-_SHORT = 255
 
 
 def selected(quoted: str, data_type: DataType) -> str:
@@ -30,34 +26,15 @@ def selected(quoted: str, data_type: DataType) -> str:
 
 
 def batches(connector: SqlConnector, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]:
-    names, width = [column.name for column in columns], len(columns)
-    unbounded = [
-        at
-        for at, column in enumerate(columns)
-        if column.type.kind not in NUMBERS + MOMENTS and (column.type.length or _SHORT + 1) > _SHORT
-    ]
+    names = [column.name for column in columns]
     with connector.translating():
         try:
-            for values in flat_blocks(_rows(connector.session, query), width, unbounded):
-                arrays = [_parsed(pa.array(values[at::width], pa.binary()), columns[at].type) for at in range(width)]
-                yield Batch(pa.record_batch(arrays, names))
+            for arrays in columns_of(connector.session, query, len(columns)):
+                parsed = [_parsed(values, column.type) for values, column in zip(arrays, columns, strict=True)]
+                yield Batch(pa.record_batch(parsed, names))
         except GeneratorExit:
-            with suppress(StepError):  # or closing would read all the rest
-                connector.interrupt()
-            connector.close()
+            connector.close()  # the only quick way out of a result
             raise
-
-
-def _rows(session: Any, query: str) -> Iterator[Any]:
-    if not hasattr(session, "_cmysql"):
-        cursor = session.cursor(raw=True)
-        cursor.execute(query)
-        yield from cursor
-        return
-    # The cursor's Python around each row costs more than the row itself.
-    session.cmd_query(query, raw=True)
-    yield from iter(session._cmysql.fetch_row, None)
-    session.free_result()
 
 
 def _parsed(values: pa.Array, data_type: DataType) -> pa.Array:

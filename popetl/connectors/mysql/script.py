@@ -4,7 +4,8 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
-from popetl.connectors.mysql import driver
+import mysql.connector
+
 from popetl.connectors.sql.script import SqlScript
 from popetl.model.errors import StatementFailed
 from popetl.sqltext.lexer import Lexicon, mysql_lexicon
@@ -41,7 +42,7 @@ class MysqlScript(SqlScript):
                 warnings = cursor.warning_count
                 if not cursor.nextset():
                     break
-        except driver.ERRORS as error:
+        except mysql.connector.Error as error:
             message = str(self.connector.failure(error))
             line = re.search(r"at line (\d+)$", message)
             raise StatementFailed(message, int(line[1]) - 1 if line else 0) from None

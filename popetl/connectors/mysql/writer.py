@@ -32,11 +32,15 @@ class MysqlWriter(Writer):
         self._table = connector.dialect.table(table)
         self._columns = columns
 
-    def write(self, data: pa.RecordBatch) -> None:
+    def encode(self, data: pa.RecordBatch) -> tuple[list[pa.Array], pa.Buffer | None]:
         spelled = [_spelled(array) for array in data]
+        return spelled, tab_lines(spelled) if self._connector.loads_files else None
+
+    def write(self, data: tuple[list[pa.Array], pa.Buffer | None]) -> None:
+        spelled, lines = data
         if self._connector.loads_files:
             try:
-                return self._load(spelled)
+                return self._load(lines, len(spelled[0]))
             except StepError as error:
                 if not _FORBIDDEN.search(str(error)):
                     raise
@@ -45,7 +49,7 @@ class MysqlWriter(Writer):
         rows = pc.binary_join_element_wise(",(", pc.binary_join_element_wise(*literals, ","), ")", "")
         return self._insert(rows, 0)
 
-    def _load(self, spelled: Sequence[pa.Array]) -> None:
+    def _load(self, lines: pa.Buffer, rows: int) -> None:
         fields, decoded = [], []
         for at, column in enumerate(self._columns):
             name, is_bit = self._dialect.quote(column.name), column.type.native.startswith("bit")
@@ -54,12 +58,12 @@ class MysqlWriter(Writer):
                 name = f"@v{at}"
             fields.append(name)
         path = self._connector.folder / "rows"
-        path.write_bytes(tab_lines(spelled))
+        path.write_bytes(lines)
         self._store(
             f"LOAD DATA LOCAL INFILE {self._dialect.literal(path.as_posix())} INTO TABLE {self._table} "
             "CHARACTER SET utf8mb4 FIELDS TERMINATED BY X'09' ESCAPED BY X'5c' LINES TERMINATED BY X'0a' "
             f"({', '.join(fields)})" + (f" SET {', '.join(decoded)}" if decoded else ""),
-            range(len(spelled[0])),
+            range(rows),
         )
 
     def _insert(self, rows: pa.Array, first: int) -> None:

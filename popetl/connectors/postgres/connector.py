@@ -22,6 +22,8 @@ from popetl.model.schema import Column
 
 # Lost connections, shutdowns, too many clients, deadlocks and serialization failures.
 _PASSING_STATES = ("08", "57P01", "57P02", "57P03", "57P05", "53300", "40P01", "40001")
+# Small enough for a socket's buffer, so that neither server waits for the other.
+_PASSED_BYTES = 128 << 10
 _SETTINGS = {
     "DateStyle": "ISO",
     "IntervalStyle": "postgres",
@@ -108,7 +110,7 @@ class PostgresConnector(SqlConnector):
         return reader.batches(self, query, columns)
 
     def read_raw(self, query: str) -> Generator[bytes, None, None]:
-        return reader.copied(self, f"COPY ({query}) TO STDOUT (FORMAT binary)")
+        return reader.copied(self, f"COPY ({query}) TO STDOUT (FORMAT binary)", _PASSED_BYTES)
 
     def raw_format(self, columns: Sequence[Column]) -> str | None:
         # Binary COPY checks no types, and a database's own types have numbers that only it knows.

@@ -22,8 +22,10 @@ _PARSED = (Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT, Kind.DATE, Kind
 _PARSING = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
 
 
-def copied(connector: SqlConnector, statement: str, start: bytes = b"") -> Generator[bytes, None, None]:
-    """Whole rows, a batch's worth at a time. psycopg's own iterator costs three times as much a row."""
+def copied(
+    connector: SqlConnector, statement: str, block_bytes: int, start: bytes = b""
+) -> Generator[bytes, None, None]:
+    """Whole rows, a block at a time. psycopg's own iterator costs three times as much a row."""
     server = connector.session.pgconn
     with connector.translating(), selectors.DefaultSelector() as selector:
         _require_success(server.exec_(statement.encode()))
@@ -34,7 +36,7 @@ def copied(connector: SqlConnector, statement: str, start: bytes = b"") -> Gener
                 size, row = next_row(1)
                 if size > 0:
                     block += row
-                    if len(block) >= BATCH_BYTES:
+                    if len(block) >= block_bytes:
                         yield bytes(block)
                         block = bytearray(start)
                 elif size == 0:
@@ -64,7 +66,7 @@ def batches(connector: SqlConnector, query: str, columns: Sequence[Column]) -> G
     statement = f"COPY (SELECT {selection} FROM ({query}) AS picked ({', '.join(names)})) TO STDOUT (FORMAT csv)"
     typed = {name: _parsed_as(column.type) for name, column in zip(names, columns, strict=True)}
     # With a header in front, Arrow cannot take a value's first character for a byte order mark.
-    with closing(copied(connector, statement, ",".join(names).encode() + b"\n")) as blocks:
+    with closing(copied(connector, statement, BATCH_BYTES, ",".join(names).encode() + b"\n")) as blocks:
         for block in blocks:
             try:
                 table = _parse(block, typed)

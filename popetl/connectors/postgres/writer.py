@@ -31,14 +31,16 @@ class PostgresWriter(Writer):
         self._columns = columns
         self._copy = f"COPY {dialect.table(table)} ({dialect.names(c.name for c in columns)}) FROM STDIN"
 
-    def write(self, data: pa.RecordBatch) -> None:
+    def encode(self, data: pa.RecordBatch) -> tuple[str, list[Any]]:
         arrays = [_binary_form(array, column.type) for array, column in zip(data, self._columns, strict=True)]
+        if any(array is None for array in arrays):
+            return "text", [memoryview(tab_lines([to_text(array) for array in data]))]
+        return "binary", _encoded(pa.record_batch(arrays, data.schema.names))
+
+    def write(self, data: tuple[str, list[Any]]) -> None:
         with self._connector.translating():
             try:
-                if any(array is None for array in arrays):
-                    self._send("text", [memoryview(tab_lines([to_text(array) for array in data]))])
-                else:
-                    self._send("binary", _encoded(pa.record_batch(arrays, data.schema.names)))
+                self._send(*data)
             except (psycopg.DataError, psycopg.IntegrityError) as error:
                 # One COPY a batch makes the server's line number a row of this batch.
                 line = re.search(r"(?m)^COPY .*?, line (\d+)(?:, column (.*?)(?::|$))?", error.diag.context or "")
@@ -46,7 +48,9 @@ class PostgresWriter(Writer):
                     raise
                 column = error.diag.column_name or line[2]
                 reason = f"was refused: {self._connector.failure(error)}"
-                raise Misfit(int(line[1]) - 1, reason, column if column in data.schema.names else None) from None
+                raise Misfit(
+                    int(line[1]) - 1, reason, column if column in (c.name for c in self._columns) else None
+                ) from None
 
     def write_raw(self, blocks: Iterator[bytes]) -> int:
         with self._connector.translating():

@@ -54,7 +54,7 @@ class Mover:
             if self.raw and not portion.sift:
                 self._pass_through(portion.slices, writer)
                 continue
-            with closing(self._converted(portion)) as stream:
+            with closing(self._encoded(portion, writer)) as stream:
                 for moved in stream:
                     self.transfer.write(moved, writer)
                     nulled.update(moved.nulled)
@@ -75,17 +75,17 @@ class Mover:
             listener.progressed(self.result, self.expected_rows)
 
     def _pass_through(self, slices: Sequence[Slice], writer: Writer) -> None:
+        """With no thread: the sockets' buffers keep both servers busy."""
         for part in slices:
-            blocks = ahead(part.raw_blocks(self.reading), _BATCHES_AHEAD, self.reading.interrupt)
-            with closing(blocks), naming(self.transfer.pipeline.table):
+            with closing(part.raw_blocks(self.reading)) as blocks, naming(self.transfer.pipeline.table):
                 self._count(writer.write_raw(blocks))
 
-    def _converted(self, portion: Portion) -> Generator[Moved, None, None]:
-        if self.crew and not portion.sift and len(portion.slices) > 1:
-            return ahead(self.crew.stream(self.transfer, portion.slices), _BATCHES_AHEAD, self.crew.kill)
-
+    def _encoded(self, portion: Portion, writer: Writer) -> Generator[Moved, None, None]:
         def here() -> Generator[Moved, None, None]:
             for part in portion.slices:
                 yield from self.transfer.converted(part, self.reading, portion.sift)
 
-        return ahead(here(), _BATCHES_AHEAD, self.reading.interrupt)
+        stream, interrupt = here(), self.reading.interrupt
+        if self.crew and not portion.sift and len(portion.slices) > 1:
+            stream, interrupt = self.crew.stream(self.transfer, portion.slices), self.crew.kill
+        return ahead(self.transfer.encoded(stream, writer), _BATCHES_AHEAD, interrupt)

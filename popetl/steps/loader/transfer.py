@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from popetl.connectors import connector_for
 from popetl.connectors.base import Batch, Connector, Sink, Slice, Writer
@@ -23,6 +24,7 @@ class Moved:
     nulled: Nulled = field(default_factory=Counter)
     # None: there is nothing left to write.
     batch: Batch | None = None
+    encoded: Any = None
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,25 @@ class Transfer:
                 moved.batch = self.pipeline.run(batch, moved.nulled) if moved.rows else None
                 yield moved
 
+    def encoded(self, stream: Generator[Moved, None, None], writer: Writer) -> Generator[Moved, None, None]:
+        with closing(stream):
+            for moved in stream:
+                if moved.batch:
+                    with self._refusing(moved.batch):
+                        moved.encoded = writer.encode(moved.batch.data)
+                yield moved
+
     def write(self, moved: Moved, writer: Writer) -> None:
-        batch, moved.batch = moved.batch, None
-        if batch is None:
-            return
+        if moved.batch:
+            with self._refusing(moved.batch):
+                writer.write(moved.encoded)
+        moved.batch = moved.encoded = None
+
+    @contextmanager
+    def _refusing(self, batch: Batch) -> Iterator[None]:
         try:
             with naming(self.pipeline.table):
-                writer.write(batch.data)
+                yield
         except Misfit as misfit:
             values = batch.data[misfit.column] if misfit.column else None
             raise fault(self.pipeline.table, batch, misfit, misfit.column, values, self.key) from None
@@ -66,7 +80,8 @@ class Transfer:
                 writing = stack.enter_context(closing(connector_for(self.target)))
                 writer = stack.enter_context(self.sink.open(writing))
             for part in parts:
-                for moved in self.converted(part, reading):
+                stream = self.converted(part, reading)
+                for moved in self.encoded(stream, writer) if writer else stream:
                     if writer:
                         self.write(moved, writer)
                     yield moved
