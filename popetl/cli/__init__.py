@@ -1,5 +1,13 @@
 """The command line: arguments and printing. A command is one call on Project."""
 
-from popetl.cli.commands import main
+import atexit
+import gc
 
-__all__ = ["main"]
+
+def main() -> None:
+    # Importing and exiting would spend a tenth of a second looking for garbage among modules.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    from popetl.cli.commands import commands
+
+    commands()

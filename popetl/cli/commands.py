@@ -86,28 +86,28 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="popetl")
-def main() -> None:
+def commands() -> None:
     """Map and load data between databases and files, without changing a value.
 
     Exit codes: 0 done; 1 a step failed; 2 bad usage or configuration, and nothing ran; 3 locked by another run.
     """
 
 
-@main.command("map", epilog="Example: popetl map -c configs --dry-run")
+@commands.command("map", epilog="Example: popetl map -c configs --dry-run")
 @_flags(_dry_run, _choosing, _param, _common)
 def map_tables(**options: Any) -> None:
     """Create or change the target tables."""
     perform("map", **options)
 
 
-@main.command(epilog="Example: popetl load -c configs --target orders --wait 600")
+@commands.command(epilog="Example: popetl load -c configs --target orders --wait 600")
 @_flags(_loading, _choosing, _param, _common)
 def load(**options: Any) -> None:
     """Move the rows, and run the exec steps."""
     perform("load", **options)
 
 
-@main.command(epilog="Example: popetl run -c /srv/etl -q --log-file /srv/etl/run.log")
+@commands.command(epilog="Example: popetl run -c /srv/etl -q --log-file /srv/etl/run.log")
 @_flags(_loading, _choosing, _param, _common)
 @click.option("--due", hidden=True, flag_value="due", default=None, expose_value=False, callback=_refuse)
 def run(**options: Any) -> None:
@@ -115,7 +115,7 @@ def run(**options: Any) -> None:
     perform("run", **options)
 
 
-@main.command("exec", epilog="Example: popetl exec dw sql_scripts --param start=2026-01-01")
+@commands.command("exec", epilog="Example: popetl exec dw sql_scripts --param start=2026-01-01")
 @click.argument("connection")
 @click.argument("scripts", metavar="PATH...", nargs=-1, required=True)
 @_flags(_dry_run, _param, _common)
@@ -124,7 +124,7 @@ def exec_scripts(**options: Any) -> None:
     perform("exec", **options)
 
 
-@main.command(epilog="Example: popetl validate -c configs --connect")
+@commands.command(epilog="Example: popetl validate -c configs --connect")
 @click.option("--connect", is_flag=True, help="Also try each connection.")
 @_flags(_choosing, _param, _common)
 def validate(**options: Any) -> None:
@@ -132,7 +132,7 @@ def validate(**options: Any) -> None:
     perform("validate", **options)
 
 
-@main.command(epilog="Example: popetl status -c configs --json")
+@commands.command(epilog="Example: popetl status -c configs --json")
 @_flags(_choosing, _common)
 def status(**options: Any) -> None:
     """Show each step's last result, rows, duration and position."""

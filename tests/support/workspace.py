@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from popetl.cli import main
+from popetl.cli.commands import commands
 
 ROOT = Path(__file__).parents[2]
 POPETL = [sys.executable, "-m", "popetl"]
@@ -81,7 +81,7 @@ class Workspace:
 
     def cli(self, *arguments, code=0):
         """In this process, which is quick."""
-        ran = CliRunner().invoke(main, self._arguments(arguments), catch_exceptions=False)
+        ran = CliRunner().invoke(commands, self._arguments(arguments), catch_exceptions=False)
         outcome = Outcome(ran.exit_code, ran.stdout, ran.stderr)
         assert "Traceback" not in outcome.text
         assert code is None or outcome.code == code, outcome.text

@@ -8,10 +8,13 @@ from popetl.connectors.postgres.catalog import oid_of
 from popetl.connectors.postgres.views import around_views
 from popetl.connectors.sql.table import SqlTable
 from popetl.dialects.sql import TableName
-from popetl.model.schema import Column, Schema
+from popetl.model.schema import Column, Index, Schema
+from popetl.model.types import Kind
 
 # The server takes a moment to notice that a run has died.
 _GRACE_SECONDS = 1.5
+# A scan reads about this many rows in the time of one probe.
+_ROWS_PER_PROBE = 5
 _VIEWS = """
 SELECT DISTINCT ev_class::regclass::text FROM pg_depend JOIN pg_rewrite ON pg_rewrite.oid = objid
 WHERE classid = 'pg_rewrite'::regclass AND refobjid = {0} AND ev_class <> {0} ORDER BY 1"""
@@ -35,6 +38,19 @@ class PostgresTable(SqlTable):
 
     def stage_preparation(self, stage: TableName, keys: Sequence[Column]) -> list[str]:
         return [f"ANALYZE {self.dialect.table(stage)} ({self.dialect.names(key.name for key in keys)})"]
+
+    @contextmanager
+    def probing(self, structure: Schema, keys: Sequence[Column], rows: int) -> Iterator[str]:
+        """The planner would hash the whole table, not knowing that sorted probes of an index are cheap."""
+        names = tuple(key.name for key in keys)
+        held = self.connector.value(f"SELECT reltuples FROM pg_class WHERE oid = {oid_of(self.table)}")
+        plain = all(key.type.kind not in (Kind.JSON, Kind.OTHER) for key in keys)
+        if not plain or not structure.has_index(Index(names)) or held < rows * _ROWS_PER_PROBE:
+            yield ""
+            return
+        self.connector.execute("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off")
+        yield f" ORDER BY {self.dialect.names(names)} OFFSET 0"
+        self.connector.execute("SET LOCAL enable_hashjoin TO DEFAULT; SET LOCAL enable_mergejoin TO DEFAULT")
 
     def creation(self, schema: Schema) -> list[str]:
         self.dialect.check_name("schema", self.table.schema)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import UTC
 from typing import TYPE_CHECKING, cast
 
@@ -99,9 +100,9 @@ class Publisher:
 
     # Beside the target, the staged columns go by other names, so that a user's `where` is never ambiguous.
 
-    def _renamed(self, table: str, conditions: Sequence[str] = ()) -> str:
+    def _renamed(self, table: str, conditions: Sequence[str] = (), order: str = "") -> str:
         selection = ", ".join(f"{self._dialect.quote(name)} AS _popetl_{at}" for at, name in enumerate(self._columns))
-        return f"(SELECT {selection} FROM {table}{where(conditions)}) AS _popetl_other"
+        return f"(SELECT {selection} FROM {table}{where(conditions)}{order}) AS _popetl_other"
 
     def _other(self, name: str) -> str:
         return f"_popetl_other._popetl_{list(self._columns).index(name)}"
@@ -151,8 +152,10 @@ class Publisher:
             inserted, updated = self._insert(new), self._update()
             return inserted, updated, self._delete(missing) if deletes else 0
         deleted = self._delete(missing) if deletes else 0
-        updated = self._update() if rows else 0
-        inserted = self._insert(new) if rows else 0
+        if not rows:
+            return 0, 0, deleted
+        with nullcontext("") if self._null_keys else self._table.probing(self._schema, self._keys, rows) as order:
+            updated, inserted = self._update(order), self._insert(new, order)
         return inserted - updated * self._merge.history, updated, deleted
 
     def _fill_blanks(self) -> None:
@@ -168,7 +171,7 @@ class Publisher:
                 self._dialect.update_from(self._staged, changes, target, self._same_key(self._staged))
             )
 
-    def _update(self) -> int:
+    def _update(self, order: str = "") -> int:
         # A replacement brings every column up to date; a merge does not compare those that always differ.
         others = [column for column in self._write.columns if column.name not in self._merge.keys]
         compared = self._compared if self._write.merge else others
@@ -184,22 +187,22 @@ class Publisher:
             valid_to = self._history_column(VALID_TO)
             changes = {valid_to.name: self._now(valid_to)}
         return self._connector.execute(
-            self._dialect.update_from(self._target, changes, self._renamed(self._staged), conditions)
+            self._dialect.update_from(self._target, changes, self._renamed(self._staged, order=order), conditions)
         )
 
-    def _insert(self, conditions: Sequence[str]) -> int:
+    def _insert(self, conditions: Sequence[str], order: str = "") -> int:
         values = {name: self._other(name) for name in self._columns}
         if self._merge.history:
             valid_from = self._history_column(VALID_FROM)
             values[valid_from.name] = self._now(valid_from)
         if seq := self._write.seq:
             last = self._number_before_first()
-            order = ", ".join(self._other(key.name) for key in self._keys if key.type.kind is not Kind.JSON)
-            values[seq.column] = f"{last} + {seq.step} * {self._dialect.row_number(order)}"
+            by_key = ", ".join(self._other(key.name) for key in self._keys if key.type.kind is not Kind.JSON)
+            values[seq.column] = f"{last} + {seq.step} * {self._dialect.row_number(by_key)}"
         inserted = self._connector.execute(
             f"{self._dialect.insert} INTO {self._target} ({self._dialect.names(values)})"
             f"{self._dialect.insert_option} SELECT {', '.join(values.values())} "
-            f"FROM {self._renamed(self._staged)}{where(conditions)}"
+            f"FROM {self._renamed(self._staged, order=order)}{where(conditions)}"
         )
         if seq and inserted:
             self._last_seq = last + seq.step * inserted

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import ClassVar
 
 from popetl.connectors.base import Load, Table, Write
@@ -77,6 +77,11 @@ class SqlTable(Table):
         if not index.columns:
             return []
         return [self.dialect.create_index(stage, index, Schema(tuple(keys)), f"{stage.name}_keys")]
+
+    @contextmanager
+    def probing(self, structure: Schema, keys: Sequence[Column], rows: int) -> Iterator[str]:
+        """While staged rows are looked up by keys that are never NULL. Gives what follows their SELECT."""
+        yield ""
 
     def is_free(self, name: str) -> bool:
         return not self.connector.catalog.exists(self.table.sibling(name))

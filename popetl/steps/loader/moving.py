@@ -16,15 +16,14 @@ from popetl.steps.loader.transfer import Moved, Transfer, naming
 from popetl.steps.pipeline import Nulled
 
 _SLICE_BYTES = 16 << 20
-# Less is done before a worker has started.
-_SLICES_WORTH_WORKERS = 3
 _MOST_SLICES = 2000
 _BATCHES_AHEAD = 2
 
 
-def slice_count(estimate: Estimate) -> int:
+def slice_count(estimate: Estimate, processes: int) -> int:
+    """One, unless workers would win back their start. The fewer they are, the longer that takes."""
     count = estimate.size // max(int(os.environ.get("POPETL_SLICE_BYTES") or _SLICE_BYTES), 1)
-    return min(count, _MOST_SLICES) if count >= _SLICES_WORTH_WORKERS else 1
+    return min(count, _MOST_SLICES) if count >= max(24 // processes, 3) else 1
 
 
 @dataclass(frozen=True)

@@ -51,11 +51,11 @@ class Reading:
     def _slices(self, source: FilteringSource) -> list[Slice]:
         estimate = source.estimate()
         self.expected_rows = estimate.rows
-        count = slice_count(estimate) if self._may_cut else 1
-        is_small = slice_count(estimate) == 1 and estimate.rows is not None
+        count = slice_count(estimate, self._processes)
+        is_small = count == 1 and estimate.rows is not None
         if self.periods and not source.scans_for_spans and not is_small:
             return [part for span in self.periods.slices(source) for part in source.within(span).cut(self._columns, 1)]
-        return list(source.cut(self._columns, count))
+        return list(source.cut(self._columns, count if self._may_cut else 1))
 
     @property
     def workers(self) -> int:
