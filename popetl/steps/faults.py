@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from popetl.connectors.base import Batch
 from popetl.model.errors import Misfit, StepError
-from popetl.model.types import NUMBERS
-from popetl.values.arrow import type_of
 from popetl.values.text import to_text
 
 _SHOWN_CHARACTERS = 100
@@ -40,5 +39,5 @@ def _shown(values: pa.Array, row: int) -> str:
     text = to_text(values.slice(row, 1))[0].as_py()
     if text is None:
         return "NULL"
-    rest = "..." * (len(text) > _SHOWN_CHARACTERS)
-    return text if type_of(values.type).kind in NUMBERS else repr(text[:_SHOWN_CHARACTERS]) + rest
+    shown, rest = text[:_SHOWN_CHARACTERS], "..." * (len(text) > _SHOWN_CHARACTERS)
+    return (shown if re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text) else repr(shown)) + rest

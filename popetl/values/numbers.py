@@ -128,10 +128,12 @@ def _plain_digits(array: pa.Array, source: DataType, target: DataType, declared:
 
 
 def _respelled(spelled: pa.Array, is_number: bool) -> pa.Array:
+    # 1E5 may well be a code, unlike 1.5E5 and 1E+5.
+    marks = "[eE]" if is_number else r"\..*[eE]|[eE][+-]"
+    exponent = pc.and_(matches(spelled, _NUMBER), pc.match_substring_regex(spelled, marks))
+    expanded = [format(Decimal(number), "f") for _, number in rows_where(exponent, spelled)]
+    spelled = pc.replace_with_mask(spelled, exponent, pa.array(expanded, pa.string()))
     if is_number:
-        exponent = pc.and_(matches(spelled, _NUMBER), pc.match_substring(spelled, "e", ignore_case=True))
-        expanded = [format(Decimal(number), "f") for _, number in rows_where(exponent, spelled)]
-        spelled = pc.replace_with_mask(spelled, exponent, pa.array(expanded, pa.string()))
         spelled = pc.replace_substring_regex(spelled, r"^(?:\+|(-))?0*(\d|\.\d)", r"\1\2")
     spelled = pc.replace_substring_regex(spelled, r"^(-?)\.(\d)", r"\10.\2")
     return pc.replace_substring_regex(spelled, r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0+)$", r"\1\2")

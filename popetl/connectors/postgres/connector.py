@@ -72,7 +72,8 @@ class PostgresConnector(SqlConnector):
         self.execute("; ".join(f"SET {name} = '{value}'" for name, value in _SETTINGS.items()))
         # Sorting and hashing a load's rows would spill to disk.
         self.execute(
-            "SELECT set_config(name, '32MB', false) FROM pg_settings WHERE name = 'work_mem' AND setting::bigint < 32768"
+            "SELECT set_config(name, '32MB', false) FROM pg_settings "
+            "WHERE name = 'work_mem' AND setting::bigint < 32768"
         )
         # A dead run's long statement then ends, and frees its lock. Not every server can.
         self.tidy("SET client_connection_check_interval = 500")

@@ -179,9 +179,9 @@ class Publisher:
             return 0
         differs = (self._dialect.differs(self._own(c.name), self._other(c.name), c.type) for c in compared)
         conditions = [*self._same_key(), *self._candidates, " OR ".join(differs)]
-        if self._write.keep_newer and (order := self._columns.get(self._merge.order_by)):
-            old, new = self._own(order.name), self._other(order.name)
-            conditions.append(f"{old} IS NULL OR {self._dialect.ordered(old, order.type)} <= {new}")
+        if self._write.keep_newer and (latest := self._columns.get(self._merge.order_by)):
+            old, new = self._own(latest.name), self._other(latest.name)
+            conditions.append(f"{old} IS NULL OR {self._dialect.ordered(old, latest.type)} <= {new}")
         changes = {column.name: self._other(column.name) for column in others}
         if self._merge.history:
             valid_to = self._history_column(VALID_TO)

@@ -1,0 +1,115 @@
+"""What every connector does alike."""
+
+import csv
+import gzip
+import json
+
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+from tests.support.databases import KINDS
+
+NAMES = ["left", "unitPrice", 'a"b', "50%", "x.y", "価格", "two words", "it's`"]
+
+
+class Table:
+    def __init__(self, database):
+        self.database = database
+        self.endpoint = ["target", "Order"]
+
+    def names(self):
+        return list(self.database.types("Order"))
+
+    def rows(self):
+        return [tuple(map(str, row)) for row in self.database.all("Order")]
+
+    def leftovers(self):
+        return self.database.staged()
+
+
+class File:
+    def __init__(self, folder, extension):
+        self.path = folder / "out" / f"Order.{extension}"
+        self.endpoint = ["file", f"out/{self.path.name}"]
+
+    def _records(self):
+        if self.path.suffix == ".parquet":
+            return parquet.read_table(self.path).to_pylist()
+        data = self.path.read_bytes()
+        if self.path.suffix == ".zst":
+            data = pa.input_stream(self.path).read()
+        text = (gzip.decompress(data) if self.path.suffix == ".gz" else data).decode()
+        if ".jsonl" in self.path.suffixes:
+            return list(map(json.loads, text.splitlines()))
+        if ".json" in self.path.suffixes:
+            return json.loads(text)
+        return list(csv.DictReader(text.splitlines(), delimiter="\t" if ".tsv" in self.path.suffixes else ","))
+
+    def names(self):
+        return list(self._records()[0])
+
+    def rows(self):
+        return sorted(tuple(map(str, record.values())) for record in self._records())
+
+    def leftovers(self):
+        return [path.name for path in self.path.parent.iterdir() if path != self.path]
+
+
+@pytest.fixture(params=[*KINDS, "csv", "tsv.gz", "jsonl", "jsonl.zst", "json", "parquet"])
+def target(request, work, new_database, sqlite):
+    if request.param in KINDS:
+        place = Table(new_database(request.param))
+        work.connect(target=place.database)
+    else:
+        place = File(work.folder, request.param)
+    work.steps({"source": ["sqlite", "items"], "target": place.endpoint})
+    return place
+
+
+def test_any_name_works(work, sqlite, target):
+    sqlite.make("items", ", ".join(f"{sqlite.quote(name)} TEXT" for name in NAMES), [NAMES])
+    work.cli("map")
+    work.cli("load")
+    assert (target.names(), target.rows()) == (NAMES, [tuple(NAMES)])
+
+
+def test_replace_append_and_empty(work, sqlite, target):
+    sqlite.make("items", "n INTEGER, word VARCHAR(5)", [(1, "one"), (2, "two")])
+    assert work.result("load")["rows_written"] == 2
+    sqlite.run("UPDATE items SET n = n + 2")
+    work.cli("load")
+    assert target.rows() == [("3", "one"), ("4", "two")]
+
+    sqlite.run("DELETE FROM items WHERE n = 3")
+    work.cli("load", "--append")
+    assert target.rows() == [("3", "one"), ("4", "two"), ("4", "two")]
+
+    sqlite.run("DELETE FROM items")
+    work.cli("load", "--append")
+    assert len(target.rows()) == 3
+    assert "no rows" in work.cli("load").err
+    assert target.rows() == []
+
+
+@pytest.mark.parametrize("flags", [["--processes", 1], ["--processes", 3], ["--append", "--processes", 2]])
+def test_a_failed_load_leaves_the_old_rows(work, sqlite, target, flags, small_slices):
+    sqlite.make("items", "id INTEGER PRIMARY KEY, n TEXT", [(1, "10")])
+    work.steps({"source": ["sqlite", "items"], "target": target.endpoint, "sttappend": {"n": {"t": "int"}}})
+    work.cli("load")
+    sqlite.run("DELETE FROM items")
+    sqlite.insert("items", [(n, "1.5" if n == 600 else str(n)) for n in range(2, 700)])
+
+    error = work.fails("load", *flags)
+
+    assert "column 'n', the row with id=600: the value 1.5" in error
+    assert "Order" in error
+    assert (target.rows(), target.leftovers()) == ([("1", "10")], [])
+
+
+def test_a_missing_source_is_an_error(work, sqlite, target):
+    sqlite.make("items", "n INTEGER", [(1,)])
+    work.cli("load")
+    sqlite.run("ALTER TABLE items RENAME TO item")
+    assert "does not exist; did you mean 'item'?" in work.fails("load")
+    assert target.rows() == [("1",)]

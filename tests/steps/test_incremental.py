@@ -1,0 +1,197 @@
+import json
+import shutil
+from datetime import date, timedelta
+
+import pytest
+from pyarrow import parquet
+
+TEN = "2026-01-01 10:00:00"
+
+
+@pytest.fixture
+def events(db, work):
+    db.make("events", f"id integer, at {db.timestamp}")
+    work.steps({"source": ["db", "events"], "target": ["db", "copy"], "inc": ["at"]})
+    return lambda *rows: db.insert("events", rows)
+
+
+def ids(db):
+    return [row[0] for row in db.all("copy", "id")]
+
+
+def test_ties_and_nulls_load_once_without_the_ledger(events, db, work):
+    for row in [(1, TEN), (2, TEN), (3, None), (2, TEN), (4, TEN + ".000001"), (3, None)]:
+        events(row)
+        assert work.result("load")["rows_read"] == 1
+        shutil.rmtree(work.folder / ".popetl")
+        assert work.result("load")["rows_read"] == 0
+    assert ids(db) == [1, 2, 2, 3, 3, 4]
+    assert work.result("status")["position"] == TEN + ".000001"
+
+
+def test_start_is_inclusive(events, db, work):
+    events((1, "2025-12-31 23:59:59"), (2, "2026-01-01 00:00:00"))
+    work.steps({"source": ["db", "events"], "target": ["db", "copy"], "incremental": ["AT", "2026-01-01"]}).cli("load")
+    assert ids(db) == [2]
+    work.steps({"source": ["db", "events"], "target": ["db", "other"], "inc": ["at", "soon"]})
+    assert "'soon'" in work.fails("load")
+
+
+def test_lookback_finds_late_rows(events, db, work):
+    step = {"source": ["db", "events"], "target": ["db", "copy"], "inc": {"column": "at", "lookback": "10m"}}
+    events((1, TEN))
+    assert "needs a key" in work.steps(step).fails("load")
+    work.steps({**step, "primary_key": ["id"]}).cli("load")
+    events((2, "2026-01-01 09:50:00"), (3, "2026-01-01 09:49:59"))
+    assert work.result("load")["rows_written"] == 1
+    assert ids(db) == [1, 2]
+    work.cli("load", "--full-refresh")
+    assert ids(db) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("statement", ["DROP TABLE copy", "DELETE FROM copy"])
+def test_a_dropped_or_emptied_target_starts_again(events, db, work, statement):
+    events((1, TEN), (2, "2026-01-02 00:00:00"))
+    work.cli("load")
+    db.run(statement)
+    work.cli("load")
+    assert ids(db) == [1, 2]
+
+
+def test_rows_with_no_position_are_refused(events, db, work):
+    events((1, TEN))
+    db.make("copy", f"id integer, at {db.timestamp}", [(7, TEN)])
+    assert "--full-refresh" in work.fails("load")
+    assert ids(db) == [7]
+    work.cli("load", "--full-refresh")
+    work.cli("load")
+    assert ids(db) == [1]
+
+
+def test_two_steps_feed_one_target_with_a_position_each(events, db, work):
+    events((1, "2026-02-01 00:00:00"), (2, TEN))
+    work.steps(
+        *({"source": ["db", "events", f"id % 2 = {n}"], "target": ["db", "copy"], "inc": ["at"]} for n in (1, 0))
+    )
+    work.cli("run")
+    events((4, "2026-01-05 00:00:00"))
+    for flags in ([], ["--full-refresh"], []):
+        work.cli("run", *flags)
+        assert ids(db) == [1, 2, 4]
+
+
+def test_another_where_does_not_inherit_the_position(events, db, work):
+    events((1, "2026-02-01 00:00:00"), (2, TEN))
+    work.steps({"source": ["db", "events", "id = $id"], "target": ["db", "copy"], "inc": ["at"]})
+    work.cli("load", "--param", "id=1")
+    assert "no position" in work.fails("load", "--param", "id=2")
+
+
+def test_archiving_resets_the_position(events, db, work):
+    events((1, TEN))
+    work.cli("load")
+    step = {"source": ["db", "events"], "target": ["db", "copy"], "inc": ["at"], "on_change": "archive"}
+    work.steps({**step, "sttappend": {"twice": {"c": "id * 2"}}}).cli("run")
+    assert db.all("copy", "id, twice") == [(1, 2)]
+
+
+def test_a_newer_state_is_refused(events, db, work):
+    events((1, TEN))
+    work.cli("load")
+    db.run("UPDATE _popetl_state SET version = 99")
+    assert "version 99, from a newer popetl" in work.fails("load")
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.jsonl"])
+def test_a_file_with_seven_digits_of_a_second(work, sqlite, name):
+    work.steps({"source": ["file", name], "target": ["sqlite", "copy"], "inc": ["at"]})
+    rows = []
+    for row in [(1, "1234561"), (2, "1234562"), (3, "1234562"), (4, "5")]:
+        rows.append({"id": row[0], "at": f"{TEN}.{row[1]}"})
+        as_csv = "id,at\n" + "".join(f"{row['id']},{row['at']}\n" for row in rows)
+        work.write(name, as_csv if name == "in.csv" else "\n".join(map(json.dumps, rows)))
+        assert [work.result("run")["rows_read"] for _ in range(2)] == [1, 0]
+    assert ids(sqlite) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "values"),
+    [
+        ("numeric(38,18)", ["9.000000000000000001", "9.000000000000000002", "10"]),
+        ("bigint", ["-5", "9007199254740992", "9007199254740993"]),
+        ("real", ["0.1", "0.2", "0.3"]),
+        ("varchar(9)", ["a'", "a\\", "b"]),
+        ("zoned", ["2024-11-03 05:30:00", "2024-11-03 06:10:00", "2024-11-03 06:30:00.5"]),
+    ],
+)
+def test_positions_of_every_kind(db, work, spelling, values):
+    own = {"postgres": "timestamptz", "mysql": "timestamp(6) NULL", "sqlite": "TEXT"}[db.kind]
+    if db.kind == "sqlite" and spelling.startswith("numeric"):
+        spelling = "DECIMAL_TEXT(38,18)"
+    db.make("events", f"id integer, at {own if spelling == 'zoned' else spelling}")
+    work.steps({"source": ["db", "events"], "target": ["db", "copy"], "inc": ["at"]})
+    for row in enumerate(values):
+        db.insert("events", [row])
+        assert [work.result("load")["rows_read"] for _ in range(2)] == [1, 0]
+    assert db.all("copy") == db.all("events")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
+def test_a_file_target_keeps_a_manifest(work, sqlite, name):
+    def count():
+        path = work.folder / name
+        return (
+            parquet.read_metadata(path).num_rows if "parquet" in name else work.read(name).count("\n") - ("csv" in name)
+        )
+
+    sqlite.make("events", "id INTEGER", [(1,), (2,)])
+    work.steps({"source": ["sqlite", "events"], "target": ["file", name], "inc": ["id"], "seq": ["n"]}).cli("load")
+    sqlite.insert("events", [(2,), (3,)])
+    assert [work.result("load")["rows_read"] for _ in range(2)] == [2, 0]
+    assert count() == 4
+    (work.folder / name).unlink()
+    work.cli("load")
+    work.cli("load", "--full-refresh")
+    assert count() == 4
+    manifest = f".{name}.popetl.json"
+    work.write(manifest, json.dumps({**json.loads(work.read(manifest)), "version": 2}))
+    assert "newer popetl" in work.fails("load")
+    (work.folder / manifest).unlink()
+    assert "--full-refresh" in work.fails("load")
+
+
+def test_a_window_on_dates_written_as_numbers(db, work):
+    days = [date.today(), date.today().replace(day=1) - timedelta(1), date(2001, 1, 1)]
+    db.make("facts", "id integer, day integer", [(at, int(f"{day:%Y%m%d}")) for at, day in enumerate(days)])
+    window = {"column": "day", "agg": "m", "start": 0}
+    step = {
+        "source": ["db", "facts"],
+        "target": ["db", "copy"],
+        "partition": window,
+        "sttappend": {"day": {"f": "fDCast()"}},
+    }
+    work.steps(step).cli("load", "--full-refresh")
+    db.run("UPDATE facts SET id = id + 10")
+    work.cli("load")
+    assert ids(db) == [1, 2, 10]
+    work.steps({**step, "partition": {**window, "start": -1}}).cli("load")
+    assert ids(db) == [2, 10, 11]
+
+
+@pytest.mark.parametrize("processes", [1, 2, 3, 7, 20])
+def test_slices_give_each_row_once(db, work, processes, monkeypatch):
+    monkeypatch.setenv("POPETL_SLICE_BYTES", "10")
+    keys = [-3, 0, *range(1, 11)]
+    db.make("keyed", "id integer PRIMARY KEY, day date", [(n, f"2026-{n % 12 + 1:02}-01" if n else None) for n in keys])
+    db.make("loose", "id integer", [(n,) for n in [*keys, None]])
+    by_month = {"partition": {"column": "day", "agg": "m"}}
+    work.steps(
+        [
+            {"source": ["db", "keyed"], "target": ["file", "keyed.csv"]},
+            {"source": ["db", "loose"], "target": ["file", "loose.csv"]},
+            {"query": ["db", "SELECT * FROM keyed"], "target": ["file", "months.csv"], **by_month},
+        ]
+    ).cli("load", "--processes", processes)
+    for name, more in (("keyed", []), ("loose", [""]), ("months", [])):
+        found = [line.split(",")[0] for line in work.read(f"{name}.csv").splitlines()[1:]]
+        assert sorted(found) == sorted([*map(str, keys), *more])
