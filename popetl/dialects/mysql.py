@@ -63,7 +63,8 @@ class Mysql(SqlDialect):
     quirks: ClassVar[dict[Kind, Quirk]] = {Kind.FLOAT: Quirk.NO_NAN | Quirk.NO_INFINITY}
 
     def read(self, spelling: str) -> DataType:
-        meaning = super().read(re.sub(r" zerofill| ?/\*.*\*/", "", spelling))
+        # A display width limits nothing, but drivers take tinyint(1) for a boolean.
+        meaning = super().read(re.sub(r"(?<=int)\((?!1\))\d+\)| zerofill| ?/\*.*\*/", "", spelling))
         if meaning.kind is Kind.JSON and not self.mariadb:
             return meaning.with_quirks(Quirk.PARSED | Quirk.FLOAT_BACKED)
         return meaning

@@ -24,11 +24,11 @@ def fault(
     key: Sequence[str] = (),
 ) -> StepError:
     """`values` are the column's as they were before the attempt, and `key` names columns of the batch."""
+    names = key or batch.data.schema.names[:_SHOWN_COLUMNS]
+    held = ", ".join(f"{name}={_shown(batch.data[name], misfit.row)}" for name in names)
+    row = f"the row with {held}"
     if batch.locate:
-        row = batch.locate(misfit.row)
-    else:
-        names = key or batch.data.schema.names[:_SHOWN_COLUMNS]
-        row = "the row with " + ", ".join(f"{name}={_shown(batch.data[name], misfit.row)}" for name in names)
+        row = batch.locate(misfit.row) + (f" ({held})" if values is None else "")
     place = table if column is None else f"{table}, column {column!r}"
     if values is None:
         return StepError(f"{place}: {row} {misfit.reason}")

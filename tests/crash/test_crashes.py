@@ -1,0 +1,176 @@
+"""Real processes, killed, stopped, cut off and started twice."""
+
+import os
+import signal
+from contextlib import closing
+
+import psutil
+import pytest
+
+from tests.support.gate import Gate
+from tests.support.proxy import CommitBreaker
+from tests.support.workspace import eventually
+
+ROWS = 10_000
+MODES = {"replace": {}, "inc": {"inc": ["id"]}, "merge": {"merge": {"keys": ["id"]}}}
+
+
+@pytest.fixture
+def gate(work):
+    return Gate(work)
+
+
+@pytest.fixture
+def prepare(work, gate, new_database, monkeypatch):
+    """Leaves one old row in the target, and a run ahead that will wait at row 6,000."""
+    monkeypatch.setenv("POPETL_SLICE_BYTES", "10000")
+
+    def prepare(mode, target=("db", "t"), source_kind="sqlite"):
+        origin = new_database(source_kind)
+        origin.make("s", "id integer PRIMARY KEY, n integer", [(1, 1)])
+        step = {"source": ["origin", "s"], "target": target, "sttappend": {"n": {"f": "gate(6000)"}}}
+        work.connect(origin=origin).steps({**step, **MODES[mode]}).cli("load")
+        origin.insert("s", [(n, n) for n in range(2, ROWS + 1)])
+        gate.close()
+        return origin
+
+    return prepare
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def assert_whole(db):
+    assert db.rows("SELECT COUNT(*), COUNT(DISTINCT id) FROM t") == [(ROWS, ROWS)]
+    assert db.staged() == []
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_killed_run_leaves_the_old_rows_and_no_worker(db, work, gate, prepare, mode):
+    prepare(mode)
+    run = work.spawn("load", "--processes", 3)
+    assert gate.reached() != run.pid
+    workers = psutil.Process(run.pid).children()
+    assert db.count("t") == 1
+
+    run.kill()
+
+    eventually(lambda: all(map(is_gone, workers)))
+    assert db.count("t") == 1
+    assert "has not finished" in work.result("status")["error"]
+    gate.open()
+    work.cli("load")
+    assert_whole(db)
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT, "worker"])
+def test_a_stopped_run_cleans_up(db, work, gate, prepare, sent):
+    prepare("merge")
+    run = work.spawn("load", "--processes", 3, "--json")
+    worker = gate.reached()
+    workers = psutil.Process(run.pid).children()
+
+    os.kill(*((worker, signal.SIGKILL) if sent == "worker" else (run.pid, sent)))
+
+    outcome = work.finish(run, 1 if sent == "worker" else 128 + sent)
+    assert ("worker process died" if sent == "worker" else "interrupted") in outcome.json["steps"][0]["error"]
+    assert (db.count("t"), db.staged(), all(map(is_gone, workers))) == (1, [], True)
+
+
+def test_a_killed_run_leaves_the_old_file(work, gate, prepare):
+    prepare("inc", ["file", "out/t.csv"])
+    run = work.spawn("load", "--processes", 3)
+    gate.reached()
+    assert "another run" in work.fails("load", code=3)
+    run.kill()
+    run.wait()
+    assert work.read("out/t.csv") == "id,n\n1,1\n"
+    gate.open()
+    work.cli("load")
+    assert work.read("out/t.csv") == "id,n\n" + "".join(f"{n},{n}\n" for n in range(1, ROWS + 1))
+    assert sorted(os.listdir(work.folder / "out")) == [".t.csv.popetl.json", "t.csv"]
+
+
+def test_a_second_run_exits_3_or_waits(db, work, gate, prepare):
+    prepare("inc")
+    first = work.spawn("load")
+    gate.reached()
+    assert "--wait" in work.fails("load", code=3)
+    second = work.spawn("load", "--wait", 100, "--json")
+    gate.open()
+    work.finish(first)
+    assert work.finish(second).json["steps"][0]["rows_read"] == 0
+    assert_whole(db)
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+@pytest.mark.parametrize("mode", ["inc", "merge"])
+def test_a_lost_connection_is_retried(new_database, work, gate, prepare, kind, mode):
+    work.connect(db=(db := new_database(kind)))
+    origin = prepare(mode, source_kind=kind)
+    run = work.spawn("load", "--processes", 3)
+    gate.reached()
+    for database in (origin, db):
+        for session in database.other_sessions():
+            database.end_session(session)
+    gate.open()
+    assert "trying again" in work.finish(run).err
+    assert_whole(db)
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+@pytest.mark.parametrize("commits", [True, False])
+@pytest.mark.parametrize("dies", [True, False])
+def test_a_commit_in_doubt_writes_each_row_once(new_database, work, kind, commits, dies):
+    db = new_database(kind)
+    work.write("in.csv", "id\n" + "".join(f"{n}\n" for n in range(ROWS)))
+    keys = {"inc": ["id"]} if dies else {"mode": "append"}
+    work.steps({"source": ["file", "in.csv"], "target": ["db", "t"], **keys})
+    with closing(CommitBreaker(db.url, b'"loads"', commits=commits, then=lambda: dies and run.kill())) as relay:
+        run = work.connect(db=relay.url).spawn("load", "--json")
+        outcome = work.finish(run, -signal.SIGKILL if dies else 0)
+        assert relay.has_broken
+    if dies:
+        assert db.count("t") == ROWS * commits
+        work.connect(db=db).cli("load")
+    else:
+        assert outcome.json["steps"][0]["rows_inserted"] == ROWS
+    assert_whole(db)
+
+
+def test_workers_read_one_snapshot(postgres, work, gate, prepare):
+    origin = prepare("replace", ["postgres", "t"], "postgres")
+    run = work.spawn("load", "--processes", 3)
+    gate.reached()
+    origin.run("UPDATE s SET n = -1", "DELETE FROM s WHERE id > 9000")
+    gate.open()
+    work.finish(run)
+    assert postgres.all("t") == [(n, n) for n in range(1, ROWS + 1)]
+
+
+def test_sigterm_cancels_a_running_statement(postgres, work):
+    postgres.make("t", "n integer")
+    run = work.spawn("exec", "postgres", "INSERT INTO t VALUES (1); SELECT pg_sleep(600)")
+    eventually(lambda: postgres.rows("SELECT 1 FROM pg_stat_activity WHERE query = 'SELECT pg_sleep(600)'"))
+    run.terminate()
+    work.finish(run, 128 + signal.SIGTERM)
+    assert postgres.count("t") == 0
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mysql"])
+def test_wide_rows_take_no_more_memory_when_there_are_more(new_database, work, kind):
+    db = new_database(kind)
+    db.make("s", "id integer PRIMARY KEY", [(n,) for n in range(700)])
+    wide = "printf('%.*c', 1048576, 'x')" if kind == "sqlite" else "repeat('x', 1048576)"
+    peaks = []
+    for rows in (150, 700):
+        query = ["db", f"SELECT id, {wide} AS v FROM s WHERE id < {rows}"]
+        run = work.connect(db=db).steps({"query": query, "target": ["file", "out.csv.gz"]}).spawn("load")
+        _, status, usage = os.wait4(run.pid, 0)
+        assert status == 0
+        peaks.append(usage.ru_maxrss / 1024)
+    assert peaks[1] - peaks[0] < 100

@@ -1,0 +1,76 @@
+import uuid
+from urllib.parse import quote, urlsplit
+
+import pytest
+
+PASSWORD = "p@ss/w:rd%CANARY"
+STEP = {"source": ["file", "in.csv"], "target": ["dw", "t"]}
+
+
+@pytest.fixture(autouse=True)
+def rows(work):
+    work.write("in.csv", "a\n" + "1234567\n" * 1000)
+
+
+@pytest.fixture(params=["postgres", "mysql"])
+def account(request, new_database):
+    db, user = new_database(request.param), f"u{uuid.uuid4().hex[:10]}"
+    if db.kind == "postgres":
+        db.run(f"CREATE USER {user} PASSWORD '{PASSWORD}'", f"GRANT ALL ON SCHEMA public TO {user}")
+    else:
+        db.run(f"CREATE USER {user} IDENTIFIED BY '{PASSWORD}'", f"GRANT ALL ON {db.name}.* TO {user}")
+    yield db, user
+    db.run(*[f"DROP OWNED BY {user}"] * (db.kind == "postgres"), f"DROP USER {user}")
+
+
+def test_a_password_works_in_every_form_and_appears_nowhere(account, work, monkeypatch, small_slices):
+    db, user = account
+    port = urlsplit(db.url).port
+    monkeypatch.setenv("SECRET", PASSWORD)
+    forms = [
+        (db.url_for(user, PASSWORD), 0),
+        (db.url_for(user, quote(PASSWORD, safe="")), 0),
+        (db.url_for(user, "${SECRET}"), 0),
+        ({"type": db.kind, "url": f"host=127.0.0.1, port={port}, user={user}, passwd=${{SECRET}}, db={db.name}"}, 0),
+        (db.url_for(user, PASSWORD + "x"), 1),
+        (f"{db.kind}://{user}:{PASSWORD}@127.0.0.1:port/db", 2),
+        (f"{db.kind}:/{user}:{PASSWORD}@127.0.0.1/db", 2),
+    ]
+    for form, code in forms:
+        outcome = (
+            work.connect(dw=form).steps(STEP).cli("run", "-v", "--json", "--log-file", work.folder / "log", code=code)
+        )
+        assert "CANARY" not in outcome.text
+    assert db.count("t") == 1000
+    left = [path for path in work.folder.rglob("*") if path.is_file() and path.name != "popetl.json"]
+    assert not [path for path in left if b"CANARY" in path.read_bytes()]
+
+
+def test_a_missing_variable_matters_only_to_a_connection_in_use(work):
+    work.connect(dw="sqlite:///${DW_NAME}.db", other="sqlite:///${OTHER_NAME:-other}.db")
+    work.steps(STEP, {**STEP, "target": ["other", "t"]})
+    assert "needs the variable DW_NAME" in work.fails("load", code=2)
+    work.cli("load", "--target", "other")
+    work.write(".env", "DW_NAME=named\n")
+    work.cli("load")
+    assert sorted(path.name for path in work.folder.glob("*.db")) == ["named.db", "other.db"]
+
+
+def test_a_classic_connection_takes_its_type_from_its_name(work):
+    work.settings["connections"] = {"sqlite2": "classic.db", "file": {"folder": ".", "delimiter": ",", "header": True}}
+    work.steps({"SRC": ["File", "in.csv"], "Tar": ["sqlite2", "t"]}).cli("load")
+    assert (work.folder / "classic.db").exists()
+
+
+def test_validate_is_offline_unless_asked(work, postgres):
+    work.connect(dw=postgres.url + "_missing").steps(STEP).cli("validate")
+    assert "cannot connect to 'dw'" in work.fails("validate", "--connect")
+    work.connect(dw=postgres).cli("validate", "--connect")
+
+
+def test_include_and_exclude_pick_files(work):
+    work.connect(dw="sqlite:///dw.db").steps(STEP)
+    work.write("draft.steps.json", "not JSON")
+    work.write("more.steps.yml", "- source: [file, in.csv]\n  target: [dw, more]\n")
+    work.settings["exclude"] = ["draft*"]
+    assert [step["name"] for step in work.cli("load", "--json").json["steps"]] == ["t", "more"]

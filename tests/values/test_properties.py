@@ -1,0 +1,75 @@
+"""A conversion gives the same value, or refuses it; and it refuses only what does not fit."""
+
+import random
+from datetime import datetime, timedelta
+from decimal import Context, Decimal
+
+import pyarrow as pa
+import pytest
+
+from popetl import dialects
+from popetl.dialects.capacity import holds
+from popetl.dialects.spellings import COMMON
+from popetl.model import types
+from popetl.model.errors import Misfit
+from popetl.values.convert import convert
+
+
+def converted(value, source, target):
+    try:
+        return convert(pa.array([None, value]), source, target)[1].as_py()
+    except Misfit as misfit:
+        assert misfit.row == 1
+        return None
+
+
+def test_numbers():
+    chance, exact = random.Random(1), Context(prec=200)
+    for _ in range(1500):
+        number = Decimal(chance.randrange(-(10 ** chance.randrange(1, 45)), 10 ** chance.randrange(1, 45)))
+        number = number.scaleb(-chance.choice([0, 0, 1, 5, 20]), exact)
+        scale = chance.choice([0, 2, 20])
+        target = chance.choice(
+            [types.decimal(scale + chance.randrange(1, 50), scale), types.integer(8 << chance.randrange(4))]
+        )
+        if target.kind is types.Kind.INTEGER:
+            fits = number == number.to_integral_value() and target.low <= number <= target.high
+        else:
+            scaled = number.scaleb(scale, exact)
+            fits = scaled == scaled.to_integral_value() and scaled.copy_abs() < 10**target.precision
+        for given, source in ((number, types.decimal()), (format(number, "f"), types.TEXT)):
+            assert converted(given, source, target) == (number if fits else None), (given, target)
+
+
+def test_floats():
+    chance = random.Random(2)
+    for _ in range(500):
+        number = chance.uniform(-1, 1) * 10 ** chance.randrange(-30, 30)
+        assert converted(repr(number), types.TEXT, types.DOUBLE) == number
+        assert float(converted(number, types.DOUBLE, types.decimal())) == number
+        whole = chance.getrandbits(62) | 1 << 61 | 1
+        assert converted(whole, types.BIGINT, types.DOUBLE) is None or whole % 10 == 0
+
+
+def test_timestamps():
+    chance = random.Random(3)
+    for _ in range(500):
+        fraction = chance.randrange(1000) * chance.choice([0, 1, 1000])
+        moment = datetime.min + timedelta(seconds=chance.randrange(315_537_897_599), microseconds=fraction)
+        digits = chance.choice([0, 3, 6])
+        fits = fraction % 10 ** (6 - digits) == 0
+        for given in (moment, moment.isoformat(chance.choice(" T"))):
+            assert converted(given, types.timestamp(), types.timestamp(digits)) == (moment if fits else None)
+            assert converted(given, types.timestamp(), types.timestamp(zoned=True)) is None
+
+
+@pytest.mark.parametrize("name", ["sqlite", "postgres", "mysql"])
+def test_each_dialect_has_a_type_that_holds_every_other(name):
+    dialect, chance = dialects.get(name), random.Random(name)
+    for spelling in COMMON:
+        for sizes in ("", f"({chance.randrange(1, 10)})", f"({chance.randrange(40, 999)},{chance.randrange(40)})"):
+            try:
+                wanted = dialect.declared(spelling + sizes)
+            except ValueError:
+                continue
+            assert holds(dialect.choose(wanted), wanted), spelling + sizes
