@@ -31,6 +31,7 @@ def perform(
     log_file: str | None,
     **arguments: Any,
 ) -> None:
+    dry_run = arguments.get("dry_run", False)
     with ExitStack() as stack:
         stack.enter_context(writing_messages(quiet=quiet, verbose=verbose, as_json=as_json, log_file=log_file))
         signals = _stop_on_signals(stack)
@@ -38,7 +39,7 @@ def perform(
             from popetl.project import Project
 
             project = Project(folder, processes=processes)
-            if command in ("load", "run", "exec") and sys.stderr.isatty() and not (quiet or arguments.get("dry_run")):
+            if command in ("load", "run", "exec") and sys.stderr.isatty() and not (quiet or dry_run):
                 from popetl.cli.progress import progress_bars
 
                 project._listeners.append(stack.enter_context(progress_bars()))
@@ -54,7 +55,7 @@ def perform(
             log.error("stopped by %s", signals[0].name)
             steps = stop.result.to_dict()["steps"] if isinstance(stop, Stopped) else []
             outcome, code = {"ok": False, "steps": steps}, 128 + signals[0]
-        document = _report(command, outcome, as_json=as_json)
+        document = _report(command, outcome, as_json=as_json, dry_run=dry_run)
     if as_json:
         click.echo(json.dumps(document))
     sys.exit(code)
@@ -75,7 +76,7 @@ def _stop_on_signals(stack: ExitStack) -> list[signal.Signals]:
     return received
 
 
-def _report(command: str, outcome: Any, *, as_json: bool) -> Any:
+def _report(command: str, outcome: Any, *, as_json: bool, dry_run: bool) -> Any:
     if isinstance(outcome, list):
         if not as_json:
             click.echo(status_table(outcome))
@@ -90,10 +91,6 @@ def _report(command: str, outcome: Any, *, as_json: bool) -> Any:
     done = sum(step.status == "success" for step in outcome.steps)
     if command == "validate":
         log.info("%d of %d step(s) are valid", done, len(outcome.steps))
-    elif command != "map" and any(step.seconds for step in outcome.steps):
-        log.info(
-            "-- %d of %d step(s) done" if command == "exec" else "%d of %d step(s) done",
-            done,
-            len(outcome.steps),
-        )
+    elif not dry_run:
+        log.info("%d of %d step(s) done", done, len(outcome.steps))
     return outcome.to_dict()

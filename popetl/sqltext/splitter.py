@@ -60,7 +60,7 @@ class _Pending:
         self.size += len(text)
         if self._is_plain is None and kind is not COMMENT and text.strip():
             self._is_plain = not _MAY_HOLD_BLOCKS.match(text)
-        if not self._is_plain:
+        if not self._is_plain and kind is not DELIMITER:
             self._clause.append(re.sub("'[^']*'", "''", text) if kind is CODE else " " if kind is COMMENT else "''")
 
     def ends_at_semicolon(self) -> bool:

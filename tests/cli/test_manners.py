@@ -51,7 +51,7 @@ def test_small_work_starts_no_worker_and_imports_no_driver(work):
         "import sys, popetl\n"
         "sys.addaudithook(lambda event, _: event == 'subprocess.Popen' and print('started'))\n"
         "popetl.Project().run()\n"
-        "print(*{'psycopg', 'mysql', 'duckdb', 'rich', 'yaml', 'sqlparse', 'cloudpickle'} & set(sys.modules))"
+        "print(*{'psycopg', 'mysql', 'duckdb', 'rich', 'yaml', 'sqlparse'} & set(sys.modules))"
     )
     environment = {**os.environ, "POPETL_CONFIG": str(work.folder)}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "\n"

@@ -169,8 +169,5 @@ def test_wide_rows_take_no_more_memory_when_there_are_more(new_database, work, k
     peaks = []
     for rows in (150, 700):
         query = ["db", f"SELECT id, {wide} AS v FROM s WHERE id < {rows}"]
-        run = work.connect(db=db).steps({"query": query, "target": ["file", "out.csv.gz"]}).spawn("load")
-        _, status, usage = os.wait4(run.pid, 0)
-        assert status == 0
-        peaks.append(usage.ru_maxrss / 1024)
-    assert peaks[1] - peaks[0] < 100
+        peaks.append(work.connect(db=db).steps({"query": query, "target": ["file", "out.csv.gz"]}).peak_mib("load"))
+    assert peaks[1] < min(peaks[0] + 100, 300), peaks

@@ -16,19 +16,39 @@ def split(script, dialect):
 @pytest.mark.parametrize(
     ("dialect", "script", "parts"),
     [
-        ("sql", "SELECT 1 AS\ngoal\n/*\nGO\n*/\ngo -- end\nSELECT 2\nGO 2", ["SELECT 1 AS\ngoal\n/*\nGO\n*/", ("go", "1"), "SELECT 2", ("go", "2")]),
+        (
+            "sql",
+            "SELECT 1 AS\ngoal\n/*\nGO\n*/\ngo -- end\nSELECT 2\nGO 2",
+            ["SELECT 1 AS\ngoal\n/*\nGO\n*/", ("go", "1"), "SELECT 2", ("go", "2")],
+        ),
         ("sql", "DECLARE @a int; SELECT [a;]]b]", ["DECLARE @a int; SELECT [a;]]b]"]),
-        ("mysql", "DELIMITER //\nCREATE PROCEDURE p() BEGIN SELECT ';'; END//\nDELIMITER ;\nCALL p();", ["CREATE PROCEDURE p() BEGIN SELECT ';'; END", "CALL p()"]),
-        ("mysql", "/*!40101 SET a = 1 */; # b;\nSELECT /*+ hint */ 1--1;", ["/*!40101 SET a = 1 */", "SELECT /*+ hint */ 1--1"]),
+        (
+            "mysql",
+            "DELIMITER //\nCREATE PROCEDURE p() BEGIN SELECT ';'; END//\nDELIMITER ;\nCALL p();",
+            ["CREATE PROCEDURE p() BEGIN SELECT ';'; END", "CALL p()"],
+        ),
+        (
+            "mysql",
+            "/*!40101 SET a = 1 */; # b;\nSELECT /*+ hint */ 1--1;",
+            ["/*!40101 SET a = 1 */", "SELECT /*+ hint */ 1--1"],
+        ),
         (
             "oracle",
             "CREATE TABLE t(begin_at DATE);\nBEGIN x(q'[a;'b]'); END;\n/\nSELECT 4/2 FROM dual;",
             ["CREATE TABLE t(begin_at DATE)", "BEGIN x(q'[a;'b]'); END;", ("go", "1"), "SELECT 4/2 FROM dual"],
         ),
-        ("sqlite", "CREATE TRIGGER t AFTER INSERT ON a BEGIN SELECT CASE 1 WHEN 1 THEN 2 END; END; SELECT 1", ["CREATE TRIGGER t AFTER INSERT ON a BEGIN SELECT CASE 1 WHEN 1 THEN 2 END; END", "SELECT 1"]),
-        ("postgres", "SELECT a$$b, $1; \n\\timing on\nSELECT /* /* ; */ ; */ 2", ["SELECT a$$b, $1", ("skip", "\\timing"), "SELECT /* /* ; */ ; */ 2"]),
+        (
+            "sqlite",
+            "CREATE TRIGGER t AFTER INSERT ON a BEGIN SELECT CASE 1 WHEN 1 THEN 2 END; END; SELECT 1",
+            ["CREATE TRIGGER t AFTER INSERT ON a BEGIN SELECT CASE 1 WHEN 1 THEN 2 END; END", "SELECT 1"],
+        ),
+        (
+            "postgres",
+            "SELECT a$$b, $1; \n\\timing on\nSELECT /* /* ; */ ; */ 2",
+            ["SELECT a$$b, $1", ("skip", "\\timing"), "SELECT /* /* ; */ ; */ 2"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_scripts_split_as_their_client_splits_them(dialect, script, parts):
     assert split(script, dialect) == parts
 

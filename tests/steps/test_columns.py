@@ -135,7 +135,7 @@ def test_where_works_on_files(mapped, work):
         ({"sttappend": {"x": {"s": "nope"}}}, "has no column 'nope'"),
         ({"stt": {"Last": {"t": "v(4)"}}}, "column 'Last', line 2 of in.csv: the value 'Byron' is longer than the 4"),
         ({"stt": {"Born": {"t": "decimal(5,0)"}}}, "the value 18151210 is too large"),
-        ({"stt": {"x": {"c": "born / 11", "t": "decimal(12,2)"}}}, "more decimal places"),
+        ({"stt": {"x": {"c": "born / 13", "t": "decimal(12,2)"}}}, "more decimal places"),
         ({"stt": {"x": {"c": "CAST(first AS INT)"}}}, "line 2 of in.csv (First='Ada') cannot be calculated"),
         ({"stt": {"x": {"c": "sum(born)"}}}, "cannot use the expression"),
         ({"primary_key": ["id"]}, "names 'id', which is no column"),

@@ -1,4 +1,3 @@
-import os
 import random
 import subprocess
 from urllib.parse import urlsplit
@@ -183,7 +182,6 @@ def test_a_large_dump_takes_no_more_memory_than_a_small_one(work, postgres):
         with (work.folder / "dump.sql").open("w") as dump:
             dump.write(f"CREATE UNLOGGED TABLE t{rows} (v text);\nCOPY t{rows} FROM stdin;\n")
             dump.writelines(["x" * 99 + "\n"] * rows + ["\\.\n"])
-        _, status, usage = os.wait4(work.spawn("exec", "postgres", "dump.sql").pid, 0)
-        assert (status, postgres.count(f"t{rows}")) == (0, rows)
-        peaks.append(usage.ru_maxrss / 1024)
+        peaks.append(work.peak_mib("exec", "postgres", "dump.sql"))
+        assert postgres.count(f"t{rows}") == rows
     assert peaks[1] - peaks[0] < 30

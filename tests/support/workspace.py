@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -103,6 +104,16 @@ class Workspace:
     def process(self, *arguments, code=0, **options):
         """In a process of its own."""
         return self.finish(self.spawn(*arguments, **options), code)
+
+    def peak_mib(self, *arguments):
+        """Polled, as the figure that `wait4` gives includes the memory of this process."""
+        process, peak = self.spawn(*arguments), 0
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = max([peak, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+            time.sleep(0.02)
+        self.finish(process)
+        return peak / 1024
 
     def finish(self, process, code=0):
         out, err = process.communicate(timeout=200)

@@ -86,7 +86,8 @@ class PostgresConnector(SqlConnector):
             refused = re.search("authentication|password|does not exist|permission|pg_hba", message)
             return StepError(message) if refused else ConnectionLost(message)
         state = error.sqlstate or ""
-        if state.startswith(_PASSING_STATES):
+        # A shared snapshot ends with the session that exported it.
+        if state.startswith(_PASSING_STATES) or error.diag.source_function == "ImportSnapshot":
             return ConnectionLost(message)
         return Denied(message) if state == "42501" else StepError(message)
 

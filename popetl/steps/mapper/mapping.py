@@ -22,7 +22,7 @@ from popetl.steps.endpoints import opened_source
 from popetl.steps.mapper.differences import compare
 from popetl.steps.pipeline import Outlet, Pipeline
 from popetl.steps.plan import Plan, Planner
-from popetl.steps.structure import NoRows, defined_schema, definition_of, wanted_schema
+from popetl.steps.structure import NoRows, defined_schema, definition_of, empty_source, wanted_schema
 
 _PAST = {"create": "created", "archive": "archived", "evolve": "evolved", "none": "unchanged"}
 
@@ -57,6 +57,11 @@ class _TableMapper:
     def map(self, source: Source, reading: Connector | None) -> None:
         target, context = self._target, self._context
         existing = self._existing()
+        if self._step.source and not source.schema().columns:
+            if existing:
+                self._report("none", existing, existing, [], [])
+                return
+            source = empty_source(self._step, None, target.dialect)
         planner = Planner(self._step, source, target.dialect, context)
         fitting = _fitting(planner.plan(existing), existing, reading) if existing else None
         plan = planner.plan(fitting)
