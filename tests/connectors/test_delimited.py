@@ -31,7 +31,10 @@ def read(work):
 )
 def test_csv_spectrum(read, name):
     folder = public_data("csv-spectrum")
-    rows = read((folder / f"{name}.csv").read_bytes()).to_pylist()
+    content = (folder / f"{name}.csv").read_bytes()
+    if name.endswith("crlf"):  # a checkout may have changed its line ends
+        content = content.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+    rows = read(content).to_pylist()
     assert [{key: str(value) for key, value in row.items()} for row in rows] == json.loads(
         (folder / f"{name}.json").read_bytes()
     )

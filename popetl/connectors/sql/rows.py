@@ -21,12 +21,12 @@ _ESCAPES = (("\\", "\\\\"), ("\t", "\\t"), ("\n", "\\n"), ("\r", "\\r"), ("\0", 
 def flat_blocks(rows: Iterator[Any], width: int, unbounded: Sequence[int]) -> Iterator[list[Any]]:
     """A batch's worth of values at a time, row after row. Only `unbounded` columns are measured."""
     values: list[Any] = []
-    size = 0
-    while more := list(chain.from_iterable(islice(rows, _ROWS_AT_ONCE))):
+    size, at_once = 0, 1
+    while more := list(chain.from_iterable(islice(rows, at_once))):
         values += more
-        size += len(more) * _BYTES_PER_VALUE
-        for column in unbounded:
-            size += sum(map(length_hint, more[column::width]))
+        added = len(more) * _BYTES_PER_VALUE + sum(sum(map(length_hint, more[at::width])) for at in unbounded)
+        size += added
+        at_once = min(at_once * 2, _ROWS_AT_ONCE, at_once * BATCH_BYTES // added // 4 + 1)
         if size >= BATCH_BYTES:
             yield values
             values, size = [], 0
