@@ -1,0 +1,90 @@
+"""The manual's examples run, on a copy of the example project, and its lists are whole."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from popetl import dialects
+from popetl.cli.commands import commands
+from popetl.connectors.file.options import OPTIONS
+from tests.support.databases import Sqlite
+from tests.support.workspace import POPETL, ROOT
+
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXAMPLES = [
+    pytest.param(*example.groups(), id=f"{name}:{text.count(chr(10), 0, example.start()) + 1}")
+    for name, text in PAGES.items()
+    for example in re.finditer(r"(?ms)^```(json|sh|python)\n(.*?)^```", text)
+]
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    for folder in ("configs", "sql_scripts"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.db", ".popetl"))
+    return tmp_path
+
+
+def run(folder, *command):
+    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+def assert_demo_runs(checkout, *popetl):
+    for line in re.findall(r"(?m)^\t\$\(BIN\)/popetl (.*)", (ROOT / "Makefile").read_text()):
+        run(checkout, *popetl, *line.split())
+    with closing(Sqlite(f"sqlite:///{checkout}/configs/warehouse.db")) as warehouse:
+        assert warehouse.rows("SELECT status, COUNT(*) FROM orders GROUP BY 1") == [("cancelled", 1), ("shipped", 59)]
+        assert warehouse.value("SELECT SUM(orders) FROM revenue_by_category") == 59
+        assert warehouse.all("shops")[1][1:3] == ("Old Mill", "01608")
+
+
+@pytest.mark.parametrize(("language", "text"), EXAMPLES)
+def test_example(checkout, language, text):
+    if language == "python":
+        run(checkout, sys.executable, "-c", text)
+    elif language == "sh":
+        for line in text.splitlines():
+            run(checkout, *POPETL, *shlex.split(line, comments=True)[1:])
+    else:
+        (checkout / "configs" / ("example.json" if text.startswith("[") else "popetl.json")).write_text(text)
+        run(checkout, *POPETL, "run")
+
+
+def test_the_demo_runs_from_a_wheel(checkout):
+    source, installed = checkout / "source", checkout / "installed"
+    shutil.copytree(ROOT / "popetl", source / "popetl", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    run(source, sys.executable, "-m", "build", "--wheel", "--no-isolation")
+    shutil.unpack_archive(next(source.glob("dist/*.whl")), installed, "zip")
+    program = f"import sys; sys.path.insert(0, {str(installed)!r}); import popetl.cli as c; assert 'installed' in c.__file__; c.main()"
+    assert_demo_runs(checkout, sys.executable, "-c", program)
+
+
+def test_the_table_of_types_is_true():
+    rows = re.findall(r"(?m)^\| `(.*)` \| `(.*)` \| `(.*)` \| `(.*)` \|$", PAGES["types.md"])
+    assert len(rows) > 10
+    for written, *natives in rows:
+        wanted = dialects.get("file").declared(written)
+        assert [str(dialects.get(name).choose(wanted)) for name in ("sqlite", "postgres", "mysql")] == natives
+
+
+def test_every_command_flag_and_option_is_documented():
+    flags = [
+        flag for c in commands.commands.values() for p in c.params if not getattr(p, "hidden", True) for flag in p.opts
+    ]
+    for page, names in (("running.md", [*commands.commands, *flags]), ("files.md", OPTIONS)):
+        assert [name for name in names if f"`{name}" not in PAGES[page]] == []
+
+
+def test_links_lead_somewhere():
+    for text in PAGES.values():
+        for page, section in re.findall(r"\]\((?:docs/)?(\w+\.md)?(?:#([\w-]+))?\)", text):
+            headings = re.findall(r"(?m)^#+ (.*)", PAGES[page] if page else text)
+            assert section in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
