@@ -63,7 +63,8 @@ def test_the_demo_runs_from_a_wheel(checkout):
         shutil.copy(ROOT / name, source)
     run(source, sys.executable, "-m", "build", "--wheel", "--no-isolation")
     shutil.unpack_archive(next(source.glob("dist/*.whl")), installed, "zip")
-    program = f"import sys; sys.path.insert(0, {str(installed)!r}); import popetl.cli as c; assert 'installed' in c.__file__; c.main()"
+    program = f"import sys; sys.path.insert(0, {str(installed)!r}); from popetl import cli\n"
+    program += "assert 'installed' in cli.__file__; cli.main()"
     assert_demo_runs(checkout, sys.executable, "-c", program)
 
 

@@ -39,6 +39,8 @@ class Pipeline:
     outlets: Sequence[Outlet]
     # The source's primary key, by which an error names a row.
     key: tuple[str, ...] = ()
+    # The table is older than this load, so `map` may find it too narrow.
+    may_widen: bool = False
 
     def run(self, batch: Batch, nulled: Nulled) -> Batch:
         done: dict[str, pa.Array] = {}
@@ -60,7 +62,7 @@ class Pipeline:
                 result = convert(result, held, field.declared.with_quirks(Quirk.EXTREMES), True)
                 held, is_declared = field.declared, False
             for column in outlet.columns:
-                cure = _cure(field, column.type)
+                cure = _cure(field, column.type) * self.may_widen
                 result = convert(result, held, column.type, is_declared)
                 held, is_declared, cure = column.type, False, ""
                 if result.null_count and not column.nullable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from popetl.connectors.base import Target
+from popetl.connectors.base import Table, Target
 from popetl.dialects.capacity import same
 from popetl.model.endpoints import Endpoint
 from popetl.model.errors import StepError
@@ -25,6 +25,7 @@ class Place:
     endpoint: Endpoint
     target: Target
     structure: Schema
+    is_new: bool = True
 
 
 class Fit:
@@ -49,7 +50,8 @@ class Fit:
         self.merge = self._merge()
         if self.merge and self.merge.keep_on_null:  # there NULL stands for the old value
             outlets = [_allowing_null(outlet, self.merge) for outlet in outlets]
-        self.pipeline = Pipeline(str(final.endpoint), outlets, plan.schema.primary_key)
+        may_widen = isinstance(final.target, Table) and not all(place.is_new for place in places)
+        self.pipeline = Pipeline(str(final.endpoint), outlets, plan.schema.primary_key, may_widen)
         self.columns = tuple(outlet.columns[-1] for outlet in outlets if outlet.columns)
         if len({column.name for column in self.columns}) < len(self.columns):
             final.target.dialect.check_names(plan.names)

@@ -173,7 +173,7 @@ class _Loader:
         self, stack: ExitStack, plan: Plan, endpoint: Endpoint, target: Target, existing: Schema | None
     ) -> Place:
         if existing is not None:
-            return Place(endpoint, target, existing)
+            return Place(endpoint, target, existing, is_new=False)
         dialect = target.dialect
         designed = self._definition(endpoint, target) or dialect.design(
             wanted_schema(self._step, plan, endpoint, dialect)

@@ -1,0 +1,26 @@
+"""Each numbered folder is a project as a release left it. It is never changed, and must always go on."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import popetl
+
+
+@pytest.mark.parametrize("sample", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
+def test_a_released_format_opens(sample, tmp_path):
+    folder = shutil.copytree(sample, tmp_path / "project")
+    (folder / ".popetl").mkdir()
+    for dump, path in (("dw.sql", "dw.db"), ("ledger.sql", ".popetl/ledger.db")):
+        with closing(sqlite3.connect(folder / path)) as database:
+            database.executescript((folder / dump).read_text())
+    project = popetl.Project(folder)
+
+    assert [(step.rows_written, step.position) for step in project.status()] == [(3, "2026-01-01 10:00:00")] * 2
+    with (folder / "in.csv").open("a") as rows:
+        rows.write("4,4.25,2026-01-01 10:00:00\n")
+    assert [step.rows_written for step in project.load().steps] == [1, 1]
+    assert (folder / "out.csv").read_text().endswith("\n4,4,4,4.25,2026-01-01 10:00:00\n")
