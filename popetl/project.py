@@ -126,6 +126,8 @@ class Project:
         context = RunContext(project, ProcessPool(project.settings.processes), **options)
         with problems.at("parameters"):
             context.given_params = read_params(params or {})
+        if not isinstance(context.wait, int | float):
+            problems.add("wait", "must be a number of seconds")
         if context.append and context.full_refresh:
             problems.add("--append and --full-refresh", "one keeps the old rows and the other does not; pass one")
         return context
@@ -139,7 +141,7 @@ class Project:
         # With steps missing, the checks across steps would only mislead.
         problems.raise_if_any()
         nodes = {node.step: node for node in build_graph(context.project, problems)}
-        check_writers(context.project, problems, append=context.append)
+        check_writers(context.project, problems, append=context.append, full_refresh=context.full_refresh)
         steps = [step for step in nodes if not isinstance(step, ExecStep)]
         if not steps and not problems.errors:
             raise ConfigError(f"{self._folder} has no steps; add a mapping file, such as orders.json")
@@ -169,7 +171,7 @@ class Project:
 
 
 def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+    return [names] if isinstance(names, str) else list(map(str, names or ()))
 
 
 def _succeeded(result: RunResult) -> RunResult:

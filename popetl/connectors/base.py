@@ -217,8 +217,12 @@ class Target(ABC):
         """Its types, and its rules for names."""
 
     @abstractmethod
-    def has_rows(self) -> bool:
-        """Within the endpoint's `where`."""
+    def has_rows(self, *, anywhere: bool = False) -> bool:
+        """Within the endpoint's `where`, unless `anywhere`."""
+
+    def warnings(self) -> list[str]:
+        """Which promises it cannot keep, if it exists."""
+        return []
 
     @abstractmethod
     def state(self) -> TargetState | None: ...

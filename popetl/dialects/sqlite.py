@@ -2,6 +2,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import dropwhile
 from typing import ClassVar
 
@@ -13,6 +15,10 @@ from popetl.model.types import DataType, Kind, Quirk
 # A session defines this collation, which orders DECIMAL_TEXT by value.
 DECIMAL_ORDER = "popetl_decimal"
 
+# And this function, which gives each spelling of a moment the same text.
+MOMENT_ORDER = "popetl_moment"
+
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)(:\d\d)?(?:\.(\d+))?)? ?(Z|[+-]\d\d(?::?\d\d)?)?")
 _TOKEN = re.compile(
     r"""--[^\n]*|/\*.*?\*/|\s+|'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`|\[[^\]]*\]|[\w$]+|.""", re.DOTALL
 )
@@ -109,7 +115,19 @@ class Sqlite(SqlDialect):
     def exact(self, expression: str, data_type: DataType) -> str:
         return f"{expression} COLLATE BINARY"
 
+    def compare(self, column: str, operator: str, bound: str, data_type: DataType) -> str:
+        if data_type.kind not in types.MOMENTS:
+            return super().compare(column, operator, bound, data_type)
+        if not _MOMENT.fullmatch(bound):
+            return f"{column} {operator} {self.literal(bound)}"
+        # The loose test is there for indexes.
+        days, far = ("-1 day", "0") if ">" in operator else ("+2 days", ":")
+        loose = f"{column} {operator} coalesce(date({self.literal(bound[:10])}, '{days}'), '{far}-')"
+        return f"{loose} AND {super().compare(column, operator, str(sortable_moment(bound)), data_type)}"
+
     def ordered(self, expression: str, data_type: DataType) -> str:
+        if data_type.kind in types.MOMENTS:
+            return f"{MOMENT_ORDER}({expression})"
         return f"{expression} COLLATE {DECIMAL_ORDER}" if _is_decimal_text(data_type) else expression
 
     def differs(self, left: str, right: str, data_type: DataType) -> str:
@@ -118,6 +136,19 @@ class Sqlite(SqlDialect):
     def same_key(self, left: str, right: str, data_type: DataType, *, nulls: bool) -> str:
         match = f"{left} {'IS' if nulls else '='} {right}"
         return f"{match} AND {match} COLLATE BINARY" if data_type.kind is Kind.TEXT else match
+
+
+def sortable_moment(value: object) -> object:
+    """SQLite has no dates, and programs write them with or without a T, a time, a fraction and a zone."""
+    found = _MOMENT.fullmatch(value) if isinstance(value, str) else None
+    if found is None:
+        return value
+    day, clock, seconds, fraction, zone = found.groups("")
+    moment = f"{day} {clock or '00:00'}{seconds or ':00'}"
+    if zone.strip("Z+-0:"):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(moment + zone).astimezone(UTC).isoformat(" ")[:19]
+    return f"{moment}.{fraction:0<9}"
 
 
 def _is_decimal_text(data_type: DataType) -> bool:

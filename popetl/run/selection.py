@@ -65,24 +65,29 @@ def _target_names(step: Step) -> list[str]:
     return [step.name, *_names(step.target)] if isinstance(step, BlockedStep) else []
 
 
-def check_writers(project: ProjectSpec, problems: Problems, *, append: bool) -> None:
+def check_writers(project: ProjectSpec, problems: Problems, *, append: bool, full_refresh: bool) -> None:
     for identity, writers in project.writers.items():
-        replacing: dict[str, MappingStep] = {}
         definitions = [step for step in writers if step.source is None]
-        for step in writers:
-            if step.source is None:
-                if _definition(step) != _definition(definitions[0]):
-                    problems.add(step.place, f"{step.target} is defined otherwise at {definitions[0].place}; keep one")
+        for step in definitions:
+            if _definition(step) != _definition(definitions[0]):
+                problems.add(step.place, f"{step.target} is defined otherwise at {definitions[0].place}; keep one")
+        loads = [step for step in writers if step.source]
+        for at, step in enumerate(loads):
+            earlier = [other for other in loads[:at] if step.target.where in ("", other.target.where)]
+            if not earlier:
                 continue
-            lands = step.landing is not None and step.landing.identity == identity
-            if lands or not (append or step.append or step.merge or step.inc):
-                first = replacing.setdefault("" if lands else step.target.where, step)
-                if first is not step:
-                    problems.add(
-                        step.place,
-                        f"this step and the one at {first.place} would each replace {step.target}; give this one "
-                        + ("a landing table of its own" if lands else '"mode": "append", or give each a target where'),
-                    )
+            cure = None
+            if step.landing and step.landing.identity == identity:
+                cure = "give this one a landing table of its own"
+            elif step.merge and step.merge.delete_missing:
+                cure = 'with "delete_missing", give each a target where'
+            elif not (append or step.append or step.merge or step.inc):
+                cure = 'give this one "mode": "append", or give each a target where'
+            elif full_refresh and not step.merge and all(other.merge for other in earlier):
+                cure = "for --full-refresh, list this one first"
+            if cure:
+                clash = f"this step would replace the rows that the one at {earlier[0].place} puts in {step.target}"
+                problems.add(step.place, f"{clash}; {cure}")
 
 
 def _definition(step: MappingStep) -> object:

@@ -59,7 +59,7 @@ def from_python(value: Any, place: str, depth: int = 0) -> Any:
         raise ConfigError(f"{place}: {_TOO_DEEP}")
     if isinstance(value, Mapping):
         return Object(tuple(Member(str(k), from_python(v, place, depth + 1), place) for k, v in value.items()), place)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | Iterator):
         return [from_python(item, place, depth + 1) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

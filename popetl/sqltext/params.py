@@ -106,19 +106,21 @@ class _Substitution:
         value = self._value(match)
         before, after = (
             match.string[max(match.start() - 40, 0) : match.start()],
-            match.string[match.end() :][:1],
+            match.string[match.end() : match.end() + 40],
         )
         items = value if isinstance(value, list | tuple) else [value]
         written = ", ".join(map(self._identifier if match["id"] else self._literal, items))
         if "*/" in written and re.search(r"/\*M?!", match.string):
             raise self._problem(match, "the value would end the versioned comment that holds it")
         # 1-$n must not start a comment, nor E${x} an escape string.
-        signed = written.startswith("-") and (before.endswith("-") or after in (":", "^"))
+        signed = written.startswith("-") and bool(
+            re.search(r"[-+*/%^&|#~!@]$|!=$", before) or re.match(r"\s*[:^]", after)
+        )
         if signed or re.search(r"(?i)\bin\s*$", before):
             return f"({written})"
         if written[0] not in "'\"`[":
             return written
-        return " " * bool(re.search(r"[\w&]\Z", before)) + written + " " * (after == "$")
+        return " " * bool(re.search(r"[\w&]\Z", before)) + written + " " * after.startswith("$")
 
     def _literal(self, value: Any) -> str:
         if value is None:

@@ -12,7 +12,10 @@ from popetl.sqltext.lexer import CODE, COMMENT, DELIMITER, Lexicon, Scanner, mys
 
 MOST_CHARACTERS = 256 << 20
 PRINT = re.compile(r"(?i)print\s*\(?\s*(?:n?'((?:[^']++|'')*+)'|(\$\{?\w+\}?|[-\d.]+))\s*\)?\s*")
-_ROUTINE = re.compile(r"(?is)\s*create\s[^(]*?\b(?:function|procedure|trigger|event)\b|\s*begin\s+not\s+atomic")
+_ROUTINE = re.compile(
+    r"(?i)\s*create\s+(?:or\s+replace\s+)?(?:definer\s*=\s*\S+\s+)?(?:aggregate\s+)?"
+    r"(?:function|procedure|trigger|event)\b|\s*begin\s+not\s+atomic"
+)
 _SQLITE_TRIGGER = re.compile(r"(?i)\s*create\s+(?:temp\w*\s+)?trigger\b")
 _PLSQL = re.compile(
     r"(?i)\s*(?:<<|(?:declare|begin|with\s+(?:function|procedure)|create\s+(?:or\s+replace\s+)?"

@@ -133,3 +133,9 @@ def test_a_source_that_fails_in_mid_stream_fails_the_load(db, work):
     work.write("out.csv", "old\n")
     work.steps({"query": ["db", f"SELECT {value} AS v FROM s"], "target": ["file", "out.csv"]}).fails("load")
     assert work.read("out.csv") == "old\n"
+
+
+def test_an_engine_with_no_transactions_is_warned_of(mysql, work):
+    mysql.run("CREATE TABLE t (v integer) ENGINE = MyISAM", "INSERT INTO t VALUES (9)")
+    assert "is MyISAM" in from_csv(work.connect(db=mysql), "v\n1\nx\n").fails("load")
+    assert mysql.all("t") == [(9,)]

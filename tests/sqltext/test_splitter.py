@@ -21,6 +21,11 @@ def split(script, dialect):
             "SELECT 1 AS\ngoal\n/*\nGO\n*/\ngo -- end\nSELECT 2\nGO 2",
             ["SELECT 1 AS\ngoal\n/*\nGO\n*/", ("go", "1"), "SELECT 2", ("go", "2")],
         ),
+        (
+            "mysql",
+            "CREATE VIEW v AS SELECT event, 1 AS begin; DO 1",
+            ["CREATE VIEW v AS SELECT event, 1 AS begin", "DO 1"],
+        ),
         ("sql", "DECLARE @a int; SELECT [a;]]b]", ["DECLARE @a int; SELECT [a;]]b]"]),
         (
             "mysql",

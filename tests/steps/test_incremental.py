@@ -195,3 +195,87 @@ def test_slices_give_each_row_once(db, work, processes, monkeypatch):
     for name, more in (("keyed", []), ("loose", [""]), ("months", [])):
         found = [line.split(",")[0] for line in work.read(f"{name}.csv").splitlines()[1:]]
         assert sorted(found) == sorted([*map(str, keys), *more])
+
+
+def test_a_target_that_another_step_finds_empty_starts_again(events, db, work):
+    events((1, TEN))
+    work.write("in.csv", f"id,at\n9,{TEN}\n")
+    merged = {"source": ["file", "in.csv"], "target": ["db", "copy"], "merge": {"keys": ["id"]}}
+    work.steps(merged, {"source": ["db", "events"], "target": ["db", "copy"], "inc": ["at"]})
+    for _ in range(2):
+        work.cli("load")
+        assert ids(db) == [1, 9]
+        db.run("DELETE FROM copy")
+    assert "list this one first" in work.fails("load", "--full-refresh", code=2)
+
+
+def test_sqlite_moments_compare_whatever_their_spelling(sqlite, work):
+    sqlite.make("events", "id INTEGER, at DATETIME", [(0, "2026-01-01T23:59"), (1, "2026-01-02")])
+    work.steps({"source": ["sqlite", "events"], "target": ["sqlite", "copy"], "inc": ["at", "2026-01-02T00:00:00"]})
+    later = ["2026-01-02T10:00:00", "2026-01-02 12:00", "2026-01-02T12:00:00.000", "2026-01-02 08:00:00.5-04:00"]
+    for row in enumerate(later, 2):
+        sqlite.insert("events", [row])
+        work.cli("load")
+    assert ids(sqlite) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("entry", "value"), [({"t": "int"}, "9"), ({"f": "fDFile()"}, "31/01/2026")])
+def test_text_that_is_ordered_unlike_its_meaning_is_refused(sqlite, work, entry, value):
+    sqlite.make("events", "at TEXT", [(value,)])
+    work.steps({"source": ["sqlite", "events"], "target": ["sqlite", "copy"], "inc": ["at"], "stt": {"at": entry}})
+    assert "the source's own order" in work.fails("load")
+    assert sqlite.tables() == ["_popetl_state", "events"]
+
+
+@pytest.mark.parametrize("spelling", ["integer", "varchar(8)"])
+def test_start_and_lookback_on_dates_written_as_digits(db, work, spelling):
+    db.make("events", f"id integer PRIMARY KEY, at {spelling}", [(1, "20260101"), (2, "20260701")])
+    inc = {"column": "at", "start": "2026-06-01", "lookback": "2d"}
+    work.steps({"source": ["db", "events"], "target": ["db", "copy"], "inc": inc}).cli("load")
+    db.insert("events", [(3, "20260629"), (4, "20260628")])
+    work.cli("load")
+    assert ids(db) == [2, 3]
+
+
+def test_a_query_whose_rows_change_needs_a_key(postgres, work):
+    postgres.make("events", "id integer, at integer", [(1, 5), (2, None)])
+    step = {"query": ["postgres", "SELECT *, clock_timestamp() AS seen FROM events"], "target": ["postgres", "copy"]}
+    work.steps({**step, "inc": ["at"]}).cli("load")
+    assert "may be the same ones again" in work.fails("load")
+    work.steps({**step, "inc": ["at"], "primary_key": ["id"]}).cli("load", "--full-refresh")
+    work.cli("load")
+    assert ids(postgres) == [1, 2]
+
+
+def test_a_position_that_rows_cannot_pass_is_reported(postgres, work):
+    postgres.make("events", "id integer, at date", [(1, "infinity")])
+    work.steps({"source": ["postgres", "events"], "target": ["postgres", "copy"], "inc": ["at"]})
+    assert "no later row could pass" in work.fails("load")
+    postgres.run("UPDATE events SET at = '9999-12-31'")
+    assert "in the future" in work.cli("load").err
+    postgres.run("UPDATE events SET at = '2026-01-01'")
+    assert "behind the position" in work.cli("load").err
+
+
+def test_a_name_keeps_the_position_of_a_moved_source_but_not_of_other_sql(sqlite, work):
+    step = {"name": "mine", "target": ["sqlite", "copy"], "inc": ["id"]}
+    for name, text in (("a.csv", "id\n1\n"), ("b.csv", "id\n1\n2\n")):
+        work.write(name, text)
+        work.steps({**step, "source": ["file", name]}).cli("load")
+    assert ids(sqlite) == [1, 2]
+    assert "no position" in work.steps({**step, "source": ["file", "b.csv", "id < 0"]}).fails("load")
+
+
+def test_an_older_file_put_back_is_not_trusted(sqlite, work):
+    sqlite.make("events", "id INTEGER", [(1,), (2,)])
+    work.steps({"source": ["sqlite", "events"], "target": ["file", "out.csv"], "inc": ["id"]}).cli("load")
+    work.write("out.csv", "id\n1\n")
+    assert "--full-refresh" in work.fails("load")
+
+
+def test_an_empty_source_empties_its_window(db, work):
+    db.make("facts", "id integer, day varchar(8)")
+    db.make("copy", "id integer, day varchar(8)", [(1, "20260131"), (2, "20260201")])
+    window = {"column": "day", "agg": "d", "start": "2026-02-01"}
+    work.steps({"source": ["db", "facts"], "target": ["db", "copy"], "partition": window}).cli("load")
+    assert ids(db) == [1]

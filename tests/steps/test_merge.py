@@ -127,3 +127,16 @@ def test_seq_restarts_on_a_reload_and_never_reuses_a_number(feed, db, work):
     db.run("DELETE FROM t WHERE n = 40")
     work.cli("load", "--append")
     assert db.all("t")[3:] == [(50, "a"), (60, "b")]
+
+
+def test_a_landing_table_never_cascades(feed, db):
+    db.make("t", "id integer PRIMARY KEY", [(1,)])
+    db.make("child", "parent integer, FOREIGN KEY (parent) REFERENCES t (id) ON DELETE CASCADE", [(1,)])
+    assert "foreign key of child" in feed("id\n1\n", merge=["final", ["id"]]).fails("load")
+    assert db.count("child") == 1
+
+
+def test_a_key_that_stands_in_the_way_is_explained(feed, db, work):
+    feed("id\n1\n", primary_key=["id"]).cli("load")
+    assert '"merge" updates' in work.fails("load", "--append")
+    assert "primary key of db:t forbids" in feed("id\n1\n", merge={"history": True}).fails("run")

@@ -185,3 +185,12 @@ def test_a_large_dump_takes_no_more_memory_than_a_small_one(work, postgres):
         peaks.append(work.peak_mib("exec", "postgres", "dump.sql"))
         assert postgres.count(f"t{rows}") == rows
     assert peaks[1] - peaks[0] < 30
+
+
+def test_statements_that_use_the_client(work, postgres, mysql):
+    run(work.connect(db=postgres), "COPY (SELECT 2^$n, $n ::text) TO stdout;", "--param", "n=-1")
+    assert "autocommit" in run(work, "DO $$ BEGIN COMMIT; END $$;", code=1).err
+    if mysql.value("SELECT @@local_infile"):
+        rows = work.write("rows.tsv", "1\n2\n")
+        run(work.connect(db=mysql), f"CREATE TABLE t (event int); LOAD DATA LOCAL INFILE '{rows}' INTO TABLE t;")
+        assert mysql.count("t") == 2

@@ -35,10 +35,15 @@ class Manifest:
             stored = json.loads(self._path.read_bytes())
             require_known_version(str(self._path), stored["version"], MANIFEST_VERSION)
             pending = stored.get("pending")
-            state = pending["state"] if pending and self._has_arrived(pending) else stored["state"]
+            current = pending if pending and self._has_arrived(pending) else stored
+            # A smaller file is an older one, put back, which lacks rows that the state counts on.
+            state = current["state"] if self._size() >= current.get("size", 0) else None
         except (ValueError, KeyError, TypeError):
             state = {}  # which is reported as damaged
         return None if state is None else TargetState.from_json(json.dumps(state), str(self._path))
+
+    def _size(self) -> int:
+        return self._target.stat().st_size if self._target.exists() else 0
 
     def _has_arrived(self, pending: dict[str, Any]) -> bool:
         moved = not self._target.with_name(pending["file"]).exists() and self._target.exists()
@@ -59,7 +64,12 @@ class Manifest:
 
     def _write(self, state: TargetState | None, **more: object) -> None:
         temporary = self._path.with_suffix(".new")
-        stored = {"version": MANIFEST_VERSION, "state": state and json.loads(state.to_json()), **more}
+        stored = {
+            "version": MANIFEST_VERSION,
+            "size": self._size(),
+            "state": state and json.loads(state.to_json()),
+            **more,
+        }
         try:
             temporary.write_text(json.dumps(stored), "utf-8")
             publish(temporary, self._path)

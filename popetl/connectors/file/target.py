@@ -72,7 +72,7 @@ class FileTarget(Target):
             return None
         return Schema(reader.columns, positional=self.file.options.format == "csv" and not self.file.options.header)
 
-    def has_rows(self) -> bool:
+    def has_rows(self, *, anywhere: bool = False) -> bool:
         if self.file.options.format.startswith("json") and self.file.path.is_file():
             with self.file.text() as stream:
                 return b"{" in stream.read(1 << 20)

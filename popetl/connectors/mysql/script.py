@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ import mysql.connector
 from popetl.connectors.sql.script import SqlScript
 from popetl.model.errors import StatementFailed
 from popetl.sqltext.lexer import Lexicon, mysql_lexicon
+
+_LOCAL_FILE = re.compile(r"(?i)load\s+(?:data|xml)\s+(?:\w+\s+)?local\s+infile\s+['\"]([^'\"]+)")
 
 
 class MysqlScript(SqlScript):
@@ -30,6 +33,8 @@ class MysqlScript(SqlScript):
     def send(self, statement: str, data: Iterator[str] | None) -> int:
         if re.search(r"(?i)sql_mode|^execute\b", statement[:4000]):
             self._lexicon = None
+        if named := _LOCAL_FILE.match(statement):
+            self.connector.session.set_allow_local_infile_in_path(os.path.dirname(os.path.abspath(named[1])))
         cursor = self.connector.session.cursor(raw=True)
         changed = 0
         try:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from popetl.connectors.base import Write
@@ -60,7 +61,16 @@ class MysqlTable(SqlTable):
 
     def must_stage(self, write: Write) -> bool:
         # An engine without transactions cannot undo a load, so at least every row is read first.
-        return self._about("engine", "tables") != ["InnoDB"]
+        return self._engine != "InnoDB"
+
+    @cached_property
+    def _engine(self) -> str | None:
+        return next(iter(self._about("engine", "tables")), None)
+
+    def warnings(self) -> list[str]:
+        if self._engine in ("InnoDB", None):
+            return []
+        return [f"{self.label} is {self._engine}, which cannot undo a load that fails at its end; InnoDB can"]
 
     def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]:
         lines = [line.strip().rstrip(",") for line in self.connector.catalog.definition(self.quoted).split("\n")]

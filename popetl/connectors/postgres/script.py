@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -12,11 +13,15 @@ from popetl.model.errors import StatementFailed
 from popetl.sqltext.lexer import LEXICONS, Lexicon
 
 _LINES_AT_ONCE = 64
+_TO_STDOUT = re.compile(r"(?is)copy\b.*\bto\s+stdout\b")
+# Not inside a transaction; cannot commit here; an enum's new value is not yet committed.
+_NEEDS_AUTOCOMMIT = ("25001", "2D000", "55P04")
 
 
 class PostgresScript(SqlScript):
     outside_transactions = re.compile(
         r"(?i)(?:vacuum|(?:create|drop)\s+(?:database|tablespace|subscription)|alter\s+system|discard\s+all|"
+        r"cluster(?:\s+verbose)?\s*$|alter\s+table\b.*\bdetach\s+partition\b.*\bconcurrently|"
         r"(?:create|drop)\s+(?:unique\s+)?index\s+concurrently|reindex\b.*\b(?:concurrently|database|schema|system))\b"
     )
 
@@ -41,6 +46,10 @@ class PostgresScript(SqlScript):
     def send(self, statement: str, data: Iterator[str] | None) -> int:
         cursor = self.connector.session.cursor()
         try:
+            if data is None and _TO_STDOUT.match(statement):
+                with cursor.copy(statement) as copy:
+                    deque(copy, 0)
+                return 0
             if data is None:
                 cursor.execute(statement)
             else:
@@ -51,5 +60,7 @@ class PostgresScript(SqlScript):
             lines_before = statement.count("\n", 0, int(error.diag.statement_position or 0))
             if data and (row := re.search(r"(?m)^COPY .*?, line (\d+)", error.diag.context or "")):
                 lines_before = statement.count("\n") + int(row[1])
-            raise StatementFailed(str(self.connector.failure(error)), lines_before) from None
+            cure = '. The comment "-- popetl: autocommit" runs a script with no transaction around it'
+            message = str(self.connector.failure(error)) + cure * (error.sqlstate in _NEEDS_AUTOCOMMIT)
+            raise StatementFailed(message, lines_before) from None
         return 0 if (cursor.statusmessage or "").startswith("SELECT") and cursor.description else int(cursor.rowcount)

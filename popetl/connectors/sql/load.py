@@ -46,6 +46,8 @@ class SqlLoad(Load):
             if in_sql or table.must_stage(write):
                 # Rows are numbered in the order in which one writer stages them.
                 shared = write.parallel and not write.seq
+                # MySQL cannot open a temporary table twice in one statement, as checking these takes.
+                shared |= any(reference.child == table.table for reference in self._references)
                 self._stage = cleanup.enter_context(Stage(table, write.columns, write.id, shared=shared))
             self._cleanup = cleanup.pop_all()
 

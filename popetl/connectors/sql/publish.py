@@ -92,6 +92,11 @@ class Publisher:
         schema = landing.describe()
         assert schema is not None
         theirs = self._dialect.names(match_name(name, schema.names) or name for name in self._columns)
+        if references := self._connector.catalog.references(landing.table):
+            raise StepError(
+                f"each run empties the landing table {landing.name}, but a foreign key of {references[0].child.name} "
+                f"refers to it; let it refer to {self._table.name}"
+            )
         self._connector.execute(f"DELETE FROM {landing.quoted}")
         self._connector.execute(
             f"{self._dialect.insert} INTO {landing.quoted} ({theirs}){self._dialect.insert_option} "
@@ -180,8 +185,8 @@ class Publisher:
         differs = (self._dialect.differs(self._own(c.name), self._other(c.name), c.type) for c in compared)
         conditions = [*self._same_key(), *self._candidates, " OR ".join(differs)]
         if self._write.keep_newer and (latest := self._columns.get(self._merge.order_by)):
-            old, new = self._own(latest.name), self._other(latest.name)
-            conditions.append(f"{old} IS NULL OR {self._dialect.ordered(old, latest.type)} <= {new}")
+            old, new = (self._dialect.ordered(side(latest.name), latest.type) for side in (self._own, self._other))
+            conditions.append(f"{old} IS NULL OR {old} <= {new}")
         changes = {column.name: self._other(column.name) for column in others}
         if self._merge.history:
             valid_to = self._history_column(VALID_TO)

@@ -61,10 +61,17 @@ class Stage:
 
     def require_within(self, condition: str, what: str, shown: Sequence[Column]) -> None:
         # Under the target's own name, a condition may qualify its columns.
-        outside = self._connector.rows(
-            f"SELECT {', '.join(self._quoted(shown))} FROM {self.quoted} AS "
-            f"{self._dialect.quote(self._table.name)} WHERE ({condition}) IS NOT TRUE LIMIT 1"
-        )
+        try:
+            outside = self._connector.rows(
+                f"SELECT {', '.join(self._quoted(shown))} FROM {self.quoted} AS "
+                f"{self._dialect.quote(self._table.name)} WHERE ({condition}) IS NOT TRUE LIMIT 1"
+            )
+        except StepError as error:
+            if type(error) is not StepError:
+                raise
+            raise StepError(
+                f"{what} is tested on the incoming rows, so it may use only mapped columns: {error}"
+            ) from None
         if outside:
             raise StepError(
                 f"{self._table.label}: the row with {spelled(shown, outside[0])} lies outside {what}; "

@@ -47,8 +47,10 @@ class SqlTable(Table):
     def describe(self, *, keeping_rows: bool = True) -> Schema | None:
         return self.connector.catalog.describe(self.table)
 
-    def has_rows(self) -> bool:
-        return bool(self.connector.rows(f"SELECT 1 FROM {self.quoted}{where([self._scope])} LIMIT 1"))
+    def has_rows(self, *, anywhere: bool = False) -> bool:
+        return bool(
+            self.connector.rows(f"SELECT 1 FROM {self.quoted}{where([] if anywhere else [self._scope])} LIMIT 1")
+        )
 
     def state(self) -> TargetState | None:
         return self.store.read()

@@ -19,7 +19,7 @@ from popetl.connectors.sqlite.source import SqliteSource, to_arrow
 from popetl.connectors.sqlite.table import SqliteTable
 from popetl.connectors.sqlite.writer import SqliteWriter
 from popetl.dialects.sql import TableName
-from popetl.dialects.sqlite import DECIMAL_ORDER, DIALECT, Sqlite
+from popetl.dialects.sqlite import DECIMAL_ORDER, DIALECT, MOMENT_ORDER, Sqlite, sortable_moment
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.errors import Locked, StepError
 from popetl.model.schema import Column
@@ -50,6 +50,7 @@ class SqliteConnector(SqlConnector):
         # The wait is short because it cannot be interrupted; `patiently` repeats it.
         session = sqlite3.connect(self.path, timeout=0.2, isolation_level=None, check_same_thread=False)
         session.create_collation(DECIMAL_ORDER, _compare_decimals)
+        session.create_function(MOMENT_ORDER, 1, sortable_moment, deterministic=True)
         return session
 
     def tune(self) -> None:

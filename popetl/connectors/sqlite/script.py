@@ -1,11 +1,13 @@
 from __future__ import annotations
 
 import re
+import sqlite3
 from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from popetl.connectors.sql.script import SqlScript
+from popetl.model.errors import StatementFailed
 from popetl.sqltext.lexer import LEXICONS, Lexicon
 
 if TYPE_CHECKING:
@@ -27,6 +29,11 @@ class SqliteScript(SqlScript):
         return bool(self.connector.session.in_transaction)
 
     def send(self, statement: str, data: Iterator[str] | None) -> int:
-        cursor = self.connector.patiently(statement)
+        try:
+            cursor = self.connector.patiently(statement)
+        except sqlite3.ProgrammingError as error:
+            if "bindings" not in str(error):
+                raise
+            raise StatementFailed("it has a $, :, @ or ? that no parameter fills; pass --param NAME=VALUE") from None
         deque(cursor, 0)
         return cursor.rowcount

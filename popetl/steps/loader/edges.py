@@ -39,6 +39,11 @@ class Edge:
                 self._seen += digest
         return kept(batch, pa.array(is_new, pa.bool_()))
 
+    @property
+    def has_swapped(self) -> bool:
+        """With `keeps_absent`: a known row did not come, and an unknown one did."""
+        return 0 in self._matched and len(self._seen) > len(self._known)
+
     def _match(self, digest: bytes) -> bool:
         """Each stored digest matches one row, as a source with no key may repeat a row."""
         matched = self._matched

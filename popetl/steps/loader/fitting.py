@@ -29,7 +29,9 @@ class Place:
 
 
 class Fit:
-    def __init__(self, step: MappingStep, plan: Plan, places: list[Place], warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, step: MappingStep, plan: Plan, places: list[Place], warn: Callable[[str], None], *, replaces: bool
+    ) -> None:
         """The last place is where the rows stay; one before it is a landing table."""
         self._step = step
         self._plan = plan
@@ -47,7 +49,7 @@ class Fit:
         self.volatile = tuple(
             self.stored[f.name].name for f in plan.fields if f.chain.volatile and f.name in self.stored
         )
-        self.merge = self._merge()
+        self.merge = None if replaces else self._merge()
         if self.merge and self.merge.keep_on_null:  # there NULL stands for the old value
             outlets = [_allowing_null(outlet, self.merge) for outlet in outlets]
         may_widen = isinstance(final.target, Table) and not all(place.is_new for place in places)
@@ -97,6 +99,12 @@ class Fit:
             merge = Merge()
         if merge is None:
             return None
+        table_key = self._final.structure.primary_key
+        if merge.history and table_key and set(table_key) <= {column.name for column in self.stored.values()}:
+            raise StepError(
+                f'"history" keeps several rows for a key, which the primary key of {self._final.endpoint} forbids; '
+                "drop it, or merge into a new table"
+            )
         everything = tuple(column.name for column in self.stored.values() if column.name not in self.volatile)
         order = self._stored_names(
             named_columns([merge.order_by] if merge.order_by else [], self._plan.names, '"order_by"', step)

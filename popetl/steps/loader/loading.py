@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import uuid
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from popetl.connectors.base import Connector, Counts, Source, Table, Target, Write
 from popetl.model.endpoints import Endpoint
@@ -82,15 +84,12 @@ class _Loader:
             if state is None or self._id not in state.loads:
                 self._outcome, self._result.rows_read = None, 0
                 reading, source = stack.enter_context(opened_source(step.source, context))
-                self._load(stack, endpoints, targets, state, source, reading)
+                self._load(stack, endpoints, targets, state, source, reading, writing)
         assert self._outcome is not None
         result, (counts, position) = self._result, self._outcome
-        result.rows_inserted, result.rows_updated, result.rows_deleted = (
-            counts.inserted,
-            counts.updated,
-            counts.deleted,
-        )
-        result.rows_written, result.position = counts.inserted + counts.updated, position
+        result.rows_inserted, result.rows_updated = counts.inserted, counts.updated
+        result.rows_written, result.rows_deleted = counts.inserted + counts.updated, counts.deleted
+        result.position = position
 
     def _load(
         self,
@@ -100,6 +99,7 @@ class _Loader:
         state: TargetState | None,
         source: Source,
         reading: Connector,
+        writing: Connector,
     ) -> None:
         step, context, final = self._step, self._context, targets[-1]
         may_keep = step.accumulates or context.append
@@ -114,30 +114,32 @@ class _Loader:
         plan = Planner(step, source, final.dialect, context).plan(known)
         # Its snapshot could keep a database that is also the target's from changing.
         plan.source.close()
-        for warning in plan.warnings:
+        for warning in (*plan.warnings, *(final.warnings() if exists else ())):
             self._warn(warning)
         places = [self._place(stack, plan, *place) for place in zip(endpoints, targets, existing, strict=True)]
-        fit = Fit(step, plan, places, self._warn)
+        fit = Fit(step, plan, places, self._warn, replaces=memory.replaces)
         keeps_state = self._prepare_state(final, memory)
         increment = None
         if step.inc:
-            old = memory.position(merges=fit.merge is not None)
-            if old and old.source != memory.source:
-                self._warn(f"its source is written otherwise than before; going on from {old.value}")
-            increment = Increment(step, plan, memory.source, old, merges=fit.merge is not None)
+            old = memory.position(self._warn, merges=fit.merge is not None)
+            increment = Increment(step, plan, reading, old, self._warn, merges=fit.merge is not None)
         read = Reading(step, plan, fit, final, increment, reading, context, may_cut=self.may_cut)
+        window = None
+        if read.periods and read.window and memory.replaces:
+            window = read.periods.window_in(fit.stored, writing, endpoints[-1])
         crew = stack.enter_context(context.workers.lease(read.workers))
         if crew:
             stack.enter_context(context.interruptible(crew.kill))
         assert step.source is not None
         write = Write(
             self._id,
-            context.started,
+            # Taken under the lock, so that versions follow one another.
+            datetime.now(UTC),
             fit.columns,
             places[-1].structure,
-            replace=memory.replaces and not fit.merge,
+            replace=memory.replaces,
             where=endpoints[-1].where,
-            window=read.periods.window_in(fit.stored) if read.periods and read.window and memory.replaces else None,
+            window=window,
             merge=fit.merge,
             landing=targets[0] if len(targets) > 1 else None,
             keep_newer=not context.full_refresh,
@@ -151,13 +153,13 @@ class _Loader:
             load = stack.enter_context(closing(final.begin(write)))
         transfer = Transfer(step.source.connection, fit.pipeline, fit.key, step.target.connection, load.sink())
         mover = Mover(transfer, reading, crew, read.is_raw, context, self._result, read.expected_rows)
-        with load.writer() as writer:
+        with _explaining_duplicates(write), load.writer() as writer:
             mover.move(read.portions, writer)
             plan.source.close()
         self._check_emptiness(write)
-        with naming(fit.pipeline.table):
+        position = increment.position(memory.source) if increment else None
+        with _explaining_duplicates(write), naming(fit.pipeline.table):
             counts = load.apply(self._result.rows_read)
-            position = increment.position() if increment else None
             context.require_running()
             self._outcome = counts, position.value if position else None
             self.cannot_repeat = not keeps_state and not write.replace and not write.merge
@@ -182,8 +184,14 @@ class _Loader:
             return Place(endpoint, target, replace(designed, primary_key=()))
         with naming(str(endpoint)):
             target.alter(target.creation(designed), afresh=True)
-        # A first load that fails leaves no table, whose types might come from the bad value.
-        stack.push(lambda kind, *_: target.drop() if kind and self._outcome is None else None)
+
+        def undo(failure: type[BaseException] | None, *_: object) -> None:
+            """A first load that fails leaves no table, whose types might come from the bad value."""
+            if failure and self._outcome is None:
+                plan.source.close()
+                target.drop()
+
+        stack.push(undo)
         return Place(endpoint, target, target.describe() or designed)
 
     def _prepare_state(self, target: Target, memory: Memory) -> bool:
@@ -209,3 +217,15 @@ class _Loader:
         if write.replace:
             part = "that part of " * bool(write.where or write.window)
             self._warn(f"the source has no rows, so {part}{self._step.final} is now empty")
+
+
+@contextmanager
+def _explaining_duplicates(write: Write) -> Iterator[None]:
+    try:
+        yield
+    except StepError as error:
+        if write.replace or write.merge or not re.search(r"(?i)duplicate (key|entry)|unique constraint", str(error)):
+            raise
+        raise StepError(
+            f'{str(error).rstrip(".")}. This load only adds rows; "merge" updates those that come again'
+        ) from None

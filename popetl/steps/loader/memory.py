@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from popetl.connectors.base import Counts, Table, Target
@@ -10,20 +13,25 @@ from popetl.model.errors import StepError
 from popetl.model.state import Position, TargetState
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
-from popetl.steps.loader.incremental import source_identity, stored_position
+from popetl.steps.endpoints import with_params
 
 _LOADS_KEPT = 20
+# Of sources that no step reads any more, as when a parameter changes daily.
+_STRAY_POSITIONS_KEPT = 20
+
+
+def _source_parts(step: MappingStep, context: RunContext) -> tuple[str, str]:
+    """Its object, and a digest of its SQL: another where or query gives rows that an old position would skip."""
+    assert step.source is not None
+    source = with_params(step.source, context.params)
+    sql = (source.query + source.where).strip()
+    name = os.path.normpath(source.object) if source.connection.type == "file" else source.identity[1] or "query"
+    return f"{source.connection.name}:{name}", f" {hashlib.sha256(sql.encode()).hexdigest()[:16]}" if sql else ""
 
 
 class Memory:
     def __init__(
-        self,
-        step: MappingStep,
-        target: Target,
-        stored: TargetState | None,
-        context: RunContext,
-        *,
-        exists: bool,
+        self, step: MappingStep, target: Target, stored: TargetState | None, context: RunContext, *, exists: bool
     ) -> None:
         self._step = step
         self._target = target
@@ -37,33 +45,38 @@ class Memory:
         adds = step.append or context.append or step.inc is not None
         self.replaces = not step.merge and (not self._is_fresh if context.full_refresh else not adds)
         self._replaces_all = self.replaces and not step.final.where and (context.full_refresh or not step.has_window)
-        self._has_rows = exists and (step.inc or step.seq) is not None and target.has_rows()
-        if self._replaces_all or ((step.inc or step.seq) and not self._has_rows and not step.final.where):
-            self._state = TargetState(appended=state.appended, loads=state.loads, replaced_by=state.replaced_by)
+        matters = self.is_needed or step.seq is not None or bool(state.positions)
+        self._is_empty = not exists or (matters and not target.has_rows())
+        if self._replaces_all or (self._is_empty and not (exists and target.has_rows(anywhere=True))):
+            self._state = TargetState(appended=state.appended, loads=state.loads)
         self.last_seq = self._state.last_seq
-        if (
-            step.seq
-            and self._has_rows
-            and not self.replaces
-            and self.last_seq is None
-            and not isinstance(target, Table)
-        ):
+        if step.seq and not (self._is_empty or self.replaces or isinstance(target, Table)) and self.last_seq is None:
             raise StepError(f'{step.final} has rows, but no record of its last "seq"; load once with --full-refresh')
-        self.source = source_identity(step, context.params) if step.inc else ""
-        self._siblings = [source_identity(other, context.params) for other in self._others if other.inc]
-        self._own = stored_position(step, self._state, self.source, self._siblings) if step.inc else None
+        self.source = "".join(_source_parts(step, context)) if step.inc else ""
+        self._siblings = {"".join(_source_parts(other, context)) for other in self._others if other.inc}
+        self._own = self._find_own() if step.inc else None
 
-    def position(self, *, merges: bool) -> Position | None:
+    def _find_own(self) -> Position | None:
+        """A step that has a name of its own keeps its position when its source moves, if its SQL is the same."""
+        step, strays = self._step, [p for p in self._state.positions if p.source not in self._siblings]
+        sql = _source_parts(step, self._context)[1]
+        by_source = (p for p in self._state.positions if p.source == self.source)
+        by_name = (p for p in strays if step.named and p.step == step.name and _sql_digest(p.source) == sql)
+        return next(by_source, None) or next(by_name, None)
+
+    def position(self, warn: Callable[[str], None], *, merges: bool) -> Position | None:
         """Where to go on from; None to read everything."""
-        if self._context.full_refresh or not self._has_rows:
+        if self._context.full_refresh or self._is_empty:
             return None
-        known = [position.source for position in self._state.positions]
-        is_explained = self._is_fresh or (known and set(known) <= set(self._siblings))
-        if self._own is None and not merges and not is_explained:
+        known = {position.source for position in self._state.positions}
+        if self._own is None and not merges and not (self._is_fresh or (known and known <= self._siblings)):
+            reason = " (each table, where, query and parameter value has its own)" * bool(known)
             raise StepError(
-                f"{self._step.final} has rows, but no position for {self._step.source}, so they might be loaded twice. "
-                'Load once with --full-refresh to replace them, or add a "merge"'
+                f"{self._step.final} has rows, but no position for {self._step.source}{reason}, so they might be "
+                'loaded twice. Load once with --full-refresh to replace them, or add a "merge"'
             )
+        if self._own and self._own.source != self.source:
+            warn(f"its source has moved; rows behind the position {self._own.value} are taken as loaded")
         return self._own
 
     @property
@@ -82,12 +95,17 @@ class Memory:
 
     def after(self, load_id: str, counts: Counts, position: Position | None) -> TargetState:
         state = self._state
-        positions = [other for other in state.positions if other is not self._own]
+        others = [other for other in state.positions if other is not self._own]
+        forgotten = [other for other in others if other.source not in self._siblings][:-_STRAY_POSITIONS_KEPT]
         return replace(
             state,
             appended=state.appended or self._context.append,
-            positions=(*positions, *filter(None, [position])),
+            positions=(*(other for other in others if other not in forgotten), *filter(None, [position])),
             last_seq=counts.last_seq,
             loads=(*state.loads, load_id)[-_LOADS_KEPT:],
-            replaced_by=self._mark if self.replaces else state.replaced_by,
+            replaced_by=self._mark if self.replaces or self._is_empty or self._is_fresh else state.replaced_by,
         )
+
+
+def _sql_digest(source: str) -> str:
+    return "".join(re.findall(r" [0-9a-f]{16}$", source))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from contextlib import closing
 from dataclasses import replace
 from datetime import date, timedelta
 from itertools import pairwise
 
 from popetl.connectors.base import Connector, FilteringSource
+from popetl.model.endpoints import Endpoint
 from popetl.model.errors import StepError
 from popetl.model.modes import Partition, Span
 from popetl.model.schema import Column
@@ -64,14 +66,19 @@ class Periods:
             return None if self._first is None else self._all
         return replace(self._all, low=self._spelled(self._first, self._all.type))
 
-    def window_in(self, stored: dict[str, Column]) -> Span | None:
+    def window_in(self, stored: dict[str, Column], writing: Connector, target: Endpoint) -> Span | None:
         """In the target, whose columns `stored` gives by the fields' names."""
         if self._first is None:
             return None
         for field in self._plan.fields:
             column = stored.get(field.name) if field.source and field.source.name == self._all.column else None
-            if column and (column.type.kind in MOMENTS or (field.copied and self._sample)):
-                return Span(column.name, column.type, self._spelled(self._first, column.type))
+            if column and (column.type.kind in MOMENTS or field.copied):
+                span = Span(column.name, column.type)
+                if column.type.kind not in MOMENTS and self._is_unknown:
+                    with closing(writing.source(target)) as held:
+                        assert isinstance(held, FilteringSource)
+                        self._sample = held.extreme(span, writing, greatest=True) or "00010101"
+                return replace(span, low=self._spelled(self._first, column.type))
         raise StepError(
             f"a window replaces the target's rows by their date, so a date column of the target must come from "
             f'{self._all.column!r}; map one, with "t": "date"'

@@ -39,7 +39,7 @@ class Reading:
         self.window = self.periods.window() if self.periods and not context.full_refresh else None
         self.expected_rows: int | None = None
         spans: list[tuple[Span | None, Edge | None]] = (
-            [*increment.spans(connector)] if increment else [(self.window, None)]
+            [*increment.spans(context.started)] if increment else [(self.window, None)]
         )
         self.portions = []
         for span, edge in spans:
