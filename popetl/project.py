@@ -146,7 +146,7 @@ class Project:
         if not steps and not problems.errors:
             raise ConfigError(f"{self._folder} has no steps; add a mapping file, such as orders.json")
         chosen = select(steps, _listed(sources), _listed(targets), problems)
-        validation.check_params(chosen, context, problems)
+        validation.check_sql(chosen, context, problems)
         return list(nodes.values()), [nodes[step] for step in chosen]
 
     def _perform(self, command: str, sources: Names, targets: Names, params: Params, **options: Any) -> RunResult:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import dropwhile
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from popetl.dialects.spellings import Reader, clock, decimal, table, varying
 from popetl.dialects.sql import SqlDialect, TableName
@@ -138,7 +138,7 @@ class Sqlite(SqlDialect):
         return f"{match} AND {match} COLLATE BINARY" if data_type.kind is Kind.TEXT else match
 
 
-def sortable_moment(value: object) -> object:
+def sortable_moment(value: Any) -> Any:
     """SQLite has no dates, and programs write them with or without a T, a time, a fraction and a zone."""
     found = _MOMENT.fullmatch(value) if isinstance(value, str) else None
     if found is None:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import quote
 
@@ -53,7 +54,18 @@ class Endpoint:
         if self.connection.type == "file":
             return ("file", os.path.normpath(os.path.join(self.connection.database or "", self.object)))
         name = self.object if self.object.startswith('"') else self.object.casefold()
-        return (self.connection.address, re.sub(r'^(?:public|main)\.|["`\[\]]', "", name))
+        name, address = re.sub(r'["`\[\]]', "", name), self.connection.address
+        if self.connection.type == "mysql" and name:  # whose databases are the schemas of one server
+            return address[:-1], name if "." in name else f"{self.connection.database or ''}.{name}".casefold()
+        return address, re.sub(r"^(?:public|main)\.", "", name)
+
+    def covers(self, other: Endpoint) -> bool:
+        """It is the other, or a glob that matches it."""
+        (place, pattern), (other_place, path) = self.identity, other.identity
+        if place != "file" or other_place != "file":
+            return self.identity == other.identity
+        is_deep_enough = "**" in pattern or pattern.count(os.sep) == path.count(os.sep)
+        return pattern == path or (is_deep_enough and fnmatchcase(path, pattern.replace(f"**{os.sep}", "*")))
 
     def __str__(self) -> str:
         return f"{self.connection.name}:{self.object or 'query'}"

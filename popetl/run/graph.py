@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
@@ -12,6 +11,7 @@ from popetl.model.endpoints import Endpoint
 from popetl.model.schema import suggest
 from popetl.spec.checking import Problems
 from popetl.spec.steps import ExecStep, MappingStep, ProjectSpec, ScriptStep, Step
+from popetl.steps.endpoints import endpoints_read
 from popetl.steps.execsp.priorities import arrange
 
 
@@ -125,19 +125,10 @@ def _add_data_flow(project: ProjectSpec, nodes: dict[Step, Node]) -> None:
 
 def _writers_of(source: Endpoint, project: ProjectSpec) -> Iterator[MappingStep]:
     if source.connection.type == "file":
-        for writers in project.writers.values():
-            path = writers[0].target.identity
-            if path == source.identity or (path[0] == "file" and fnmatchcase(str(path[1]), str(source.identity[1]))):
-                yield from writers
+        yield from (step for writers in project.writers.values() for step in writers if source.covers(step.target))
         return
-    names = {source.object}
-    if source.query or source.where:
-        from popetl.sqltext.lexer import LEXICONS
-        from popetl.sqltext.queries import tables_read
-
-        names |= tables_read(source.query or source.where, LEXICONS[source.connection.type])
-    for name in sorted(names):
-        yield from project.writers.get(Endpoint(source.connection, name).identity, ())
+    for endpoint in endpoints_read(source):
+        yield from project.writers.get(endpoint.identity, ())
 
 
 def _with_scripts(node: Node, problems: Problems) -> list[Node]:

@@ -15,12 +15,16 @@ from popetl.steps.context import RunContext
 from popetl.steps.endpoints import with_params
 
 
-def check_params(steps: Sequence[Step], context: RunContext, problems: Problems) -> None:
+def check_sql(steps: Sequence[Step], context: RunContext, problems: Problems) -> None:
     for step in steps:
         if isinstance(step, MappingStep):
             for endpoint in filter(None, (step.source, step.target)):
                 with problems.at(step.place):
-                    with_params(endpoint, context.params)
+                    where = with_params(endpoint, context.params).where
+                    if where and endpoint.connection.type == "file":
+                        from popetl.transform.expressions import names_in
+
+                        names_in(where)
 
 
 def check_scripts(steps: Sequence[Step], context: RunContext, problems: Problems) -> None:

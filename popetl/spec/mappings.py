@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 from popetl import dialects
@@ -75,7 +76,7 @@ class MappingReader:
         else:
             self._problems.add(
                 f"{name}:1",
-                f'a mapping file is a list of steps, as in [{_A_STEP}]; if this is none, "exclude" it',
+                f'a mapping file is a list of steps, as in [{_A_STEP}]; "exclude" any other file',
             )
         return MappingFile(name, ())
 
@@ -164,6 +165,10 @@ class MappingReader:
             )
         if not given.keys() >= set(order[:2]):
             raise ValueError(f'"{key}" must be [{order[0]}, {order[1]}], or an object with these keys')
+        for name in given.keys() - order:
+            # Any other key is the driver's to judge.
+            if get_close_matches(name, order, cutoff=0.75):
+                raise ValueError(f"unknown key {name!r}; {suggest(name, order)}")
         connection = find_connection(given["connection"], self._settings)
         options = {
             **connection.options,
@@ -217,6 +222,8 @@ class MappingReader:
         )
         if step.only_merges and not (merge and merge.table):
             raise ValueError('the source is the target; name another target, or add a "merge" with a table')
+        if source and source.covers(target) and not step.only_merges:
+            raise ValueError(f"{source.object} would also read the target {target.object}; write it to another folder")
         for conflict in modes.conflicts(step, replaces=read.get("mode") == "replace"):
             self._problems.add(step.place, conflict)
         _check_structure(step, dialects.get(target.connection.type))

@@ -39,3 +39,14 @@ def opened_source(endpoint: Endpoint, context: RunContext) -> Iterator[tuple[Con
         source = connector.source(with_params(endpoint, context.params, connector.lexicon))
         with closing(source):
             yield connector, source
+
+
+def endpoints_read(source: Endpoint) -> list[Endpoint]:
+    """Its own object, and the tables that its SQL names."""
+    names = {source.object} - {""}
+    if (source.query or source.where) and source.connection.type != "file":
+        from popetl.sqltext.lexer import LEXICONS
+        from popetl.sqltext.queries import tables_read
+
+        names |= tables_read(source.query or source.where, LEXICONS[source.connection.type])
+    return [Endpoint(source.connection, name) for name in sorted(names)]

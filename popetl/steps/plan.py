@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from popetl.transform.expressions import Expression
 
 
+# They are written like columns.
+_CLOCKS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
+
+
 @dataclass(frozen=True)
 class Field:
     """One target column. With no `source`, `expression` or `template` it starts as NULL."""
@@ -118,7 +122,7 @@ class Planner:
 
     def _unfed(self) -> Iterable[str]:
         for entry in self._entries if self._step.source else ():
-            if not (entry.source or entry.calculation or entry.calls):
+            if entry.source is None and not (entry.calculation or entry.calls):
                 yield f"nothing feeds the column {entry.name!r}, so it is NULL ({entry.place})"
 
     def _source_name(self, name: str, place: str) -> str:
@@ -135,7 +139,8 @@ class Planner:
         from popetl.transform.expressions import names_in
 
         try:
-            return list(dict.fromkeys(self._source_name(name, place) for name in names_in(sql)))
+            names = [name for name in names_in(sql) if self._schema.find(name) or name.lower() not in _CLOCKS]
+            return list(dict.fromkeys(self._source_name(name, place) for name in names))
         except ValueError as error:
             raise StepError(f"{place}: {error}") from None
 
@@ -186,8 +191,10 @@ class Planner:
             raise StepError(f"{place}: {error}") from None
 
     def _field(self, entry: Entry, into: DataType | None, schema: Schema, typed: Mapping[str, Column]) -> Field:
-        source = _unambiguous(schema[entry.source]) if entry.source and not entry.calculation else None
+        source = _unambiguous(schema[entry.source]) if entry.source is not None and not entry.calculation else None
         expression = self._expression(entry.calculation, typed, entry.place)
+        if expression and into and into.kind in (Kind.DECIMAL, Kind.INTEGER):
+            expression.drop_float_noise()
         inputs: Sequence[Column] = expression.columns if expression else [source] if source else []
         start = expression.type if expression else source.type if source else types.TEXT
         start = types.TEXT if start.kind is Kind.UNKNOWN else start

@@ -62,10 +62,10 @@ def _time_from_digits(given: Given) -> Change:
         # A number has lost its leading zeros.
         digits = pc.ascii_lpad(text, 6 if given.type.kind in types.NUMBERS else 0, "0")
         clock = pc.replace_substring_regex(digits, r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
-        real = pc.and_(matches(clock, r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d"), pc.not_equal(clock, "00:00:00"))
+        real = pc.and_(matches(clock, r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d+)?"), pc.not_equal(clock, "00:00:00"))
         return pc.if_else(real, clock, None)
 
-    return _dating(given, types.time(0), read)
+    return _dating(given, given.type if given.type.kind is Kind.TIME else types.time(0), read)
 
 
 @built_in("fDFile")

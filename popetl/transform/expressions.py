@@ -9,15 +9,17 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from popetl.dialects.capacity import holds
 from popetl.model import types
 from popetl.model.errors import Misfit
 from popetl.model.schema import Column
-from popetl.model.types import DataType, Kind
-from popetl.values.arrow import arrow_type, or_misfit, type_of
+from popetl.model.types import NUMBERS, DataType, Kind
+from popetl.values.arrow import arrow_type, or_misfit, require, type_of
 from popetl.values.convert import convert
 from popetl.values.json import json_values
+from popetl.values.text import to_text
 
 _SEALED: dict[str, Any] = {
     "enable_external_access": False,
@@ -76,6 +78,11 @@ def _roomy(data_type: DataType) -> DataType:
     return types.time() if data_type.kind is Kind.TIME else plain.get(data_type.kind, types.TEXT)
 
 
+def _require_few_digits(numbers: pa.Array) -> None:
+    digits = pc.replace_substring_regex(to_text(numbers), r"^[-0.]+|\.|[0.]+$", "")
+    require(pc.less_equal(pc.binary_length(digits), 15), "has more digits than the float that this expression gives")
+
+
 class Expression:
     def __init__(self, sql: str, columns: Sequence[Column], *, is_condition: bool = False) -> None:
         """`columns` are those that it reads. Raises ValueError."""
@@ -95,6 +102,18 @@ class Expression:
         if self.type.kind is Kind.OTHER:
             self._sql, self.type = f"CAST({self._sql} AS VARCHAR)", types.TEXT
 
+    @property
+    def _approximates(self) -> bool:
+        """It makes a float of exact numbers, as / does."""
+        return self.type.kind is Kind.FLOAT and all(column.type.kind is not Kind.FLOAT for column in self.columns)
+
+    def drop_float_noise(self) -> None:
+        """So that 0.30 / 3 is 0.1, for a column of exact numbers."""
+        if self._approximates:
+            self._sql = (
+                f"CASE WHEN abs({self._sql}) < 1e12 THEN printf('%.15g', {self._sql})::DOUBLE ELSE {self._sql} END"
+            )
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_engine": None}
 
@@ -106,9 +125,13 @@ class Expression:
         for column in self.columns:
             try:
                 arrays.append(convert(data[column.name], column.type, _roomy(column.type)))
+                if self._approximates and column.type.kind in NUMBERS:
+                    _require_few_digits(arrays[-1])
             except Misfit as misfit:
-                value = data[column.name][misfit.row].as_py()
-                raise Misfit(misfit.row, f"needs {column.name}={value!r:.80}, which {misfit.reason}") from None
+                value, reason = data[column.name][misfit.row].as_py(), misfit.reason.partition(";")[0]
+                raise Misfit(
+                    misfit.row, f"needs {column.name}={value!s:.80}, which {reason}; calculate it in a query"
+                ) from None
         engine = self._engine = self._engine or _engine()
         failure = ""
 
@@ -124,4 +147,6 @@ class Expression:
             values = or_misfit(attempt, self._table(arrays, len(data)), "")
         except Misfit as misfit:
             raise Misfit(misfit.row, f"cannot be calculated: {failure}") from None
+        if self._approximates:
+            require(pc.is_finite(values), "cannot be calculated: it divides by zero, or overflows")
         return json_values(values) if pa.types.is_nested(values.type) else values

@@ -69,6 +69,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, saved, options):
     ("values", "arrow"),
     [
         (["00501", "10001", "+4412", "1E5"], "string"),
+        (["10.100.200.123", "192.168.100.200"], "string"),
+        (["555 123 456"], "string"),
         (["1", "9223372036854775807"], "int64"),
         (["1", "9223372036854775808"], "decimal128(38, 0)"),
         (["0.1", "12.345"], "decimal128(15, 3)"),
@@ -106,6 +108,8 @@ def test_a_bom_before_a_quoted_header(read):
         ('a,b\nx,1\n"a"b,2\n', "line 3 of in.csv has text after a closing quote"),
         ("day\n01/02/2026\n", '"date_format"'),
         ('n,m\n"1,234",x\n', '"decimal"'),
+        ("id;amount\n1;1.500\n2;300\n", '"decimal"'),
+        ("name,\nbob,Paris\nal,Rome\n", "a column with no name"),
         ("a,a\n1,2\n", "names 'a' twice"),
         ("a\ncafé\n".encode("cp1252"), 'line 2 of in.csv is not utf-8 text; set "encoding"'),
         (CLEAN.encode("utf-16"), '"encoding"'),
@@ -152,3 +156,13 @@ def test_writing_options(work):
     work.steps({"source": ["file", "in.csv"], "target": target}).cli("load")
     work.cli("load", "--append")
     assert work.read("out.csv") == "'=1+1;-1,5;31.01.2026;NULL\n" * 2
+
+
+def test_a_header_that_starts_with_an_empty_name_is_no_title(read):
+    assert read(",city\nbob,Paris\nal,Rome\n").to_pydict() == {"col_0": ["bob", "al"], "city": ["Paris", "Rome"]}
+
+
+def test_marks_are_not_pooled_across_unlike_files(read, work):
+    work.write("in/1.csv", "id;v\n1;1,5\n")
+    work.write("in/2.csv", "id,v\n2,1.500\n")
+    assert '"decimal"' in read(None, "in/*.csv", code=1)

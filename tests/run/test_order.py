@@ -100,3 +100,15 @@ def test_a_newer_ledger_is_refused_and_a_damaged_one_is_no_obstacle(work, sqlite
     work.write(".popetl/ledger.db", "damaged" * 100)
     assert "not recorded" in work.cli("load").err
     assert "cannot be read" in work.fails("status", code=2)
+
+
+def test_a_table_is_one_with_or_without_its_schema(work, db):
+    qualified = {"sqlite": "main", "postgres": "public"}.get(db.kind) or db.name
+    work.steps(load("t"), load(f"{qualified}.T"))
+    assert "would replace" in work.fails("validate", code=2)
+
+
+def test_a_dry_run_passes_a_query_on_a_table_that_it_did_not_make(work, db):
+    query = {"query": ["db", "SELECT a FROM t"], "target": ["db", "u"]}
+    work.steps(load("t"), query, {"source": ["db", "u"], "target": ["db", "v"]})
+    assert work.cli("map", "--dry-run").out.count("known only once") == 2

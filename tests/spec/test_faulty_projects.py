@@ -41,6 +41,9 @@ def good_step(work, sqlite):
         ({"inc": ["a"], "partition": {"column": "a", "agg": "d", "start": -1}}, "only slices"),
         ({"inc": {"column": "a", "lookback": "soon"}}, '"lookback" must be'),
         ({"target": ["file", "out.csv"], "merge": {"keys": ["a"]}}, "load a table"),
+        ({"source": ["file", "*.csv"], "target": ["file", "all.csv"]}, "would also read the target"),
+        ({"source": ["file", "in.csv", "a >"]}, "cannot read the expression"),
+        ({"target": {"connection": "sqlite", "object": "t", "wher": "a"}}, "did you mean 'where'?"),
         ({"seq": ["n", 1, 0]}, "cannot be 0"),
     ],
 )

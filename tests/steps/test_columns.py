@@ -95,6 +95,8 @@ def test_s_may_name_the_expression_behind_an_alias(mapped, sqlite):
         ({"f": "assume_zone('Asia/Tokyo')"}, ["2026-01-01 09:00:00"], ["2026-01-01 00:00:00+00:00"]),
         ({"f": "to_zone('Asia/Tokyo')"}, ["2026-01-01 00:00:00Z"], ["2026-01-01 09:00:00"]),
         ({"t": "int"}, ["007"], [7]),
+        ({"c": "v / 3", "t": "decimal(5,2)"}, ["0.30"], [Decimal("0.10")]),
+        ({"c": "v < current_date"}, ["2001-01-01"], [True]),
         ({"c": "v * 3"}, ["0.1"], [Decimal("0.3")]),
     ],
 )
@@ -138,6 +140,7 @@ def test_where_works_on_files(mapped, work):
         ({"stt": {"x": {"c": "born / 13", "t": "decimal(12,2)"}}}, "more decimal places"),
         ({"stt": {"x": {"c": "CAST(first AS INT)"}}}, "line 2 of in.csv (First='Ada') cannot be calculated"),
         ({"stt": {"x": {"c": "sum(born)"}}}, "cannot use the expression"),
+        ({"stt": {"x": {"c": "born / 0"}}}, "divides by zero"),
         ({"primary_key": ["id"]}, "names 'id', which is no column"),
     ],
 )
@@ -145,3 +148,9 @@ def test_errors_name_the_place(work, sqlite, keys, message):
     work.write("in.csv", PEOPLE)
     assert message in work.steps({"source": ["file", "in.csv"], "target": ["sqlite", "t"], **keys}).fails("load")
     assert sqlite.tables() == []
+
+
+def test_a_division_never_drops_digits_of_its_input(work):
+    work.write("in.csv", "v\n123456789012345678.91\n")
+    work.steps({"source": ["file", "in.csv"], "target": ["file", "out.csv"], "stt": {"v": {"c": "v / 1"}}})
+    assert "more digits than the float" in work.fails("load")

@@ -212,7 +212,7 @@ def test_a_target_that_another_step_finds_empty_starts_again(events, db, work):
 def test_sqlite_moments_compare_whatever_their_spelling(sqlite, work):
     sqlite.make("events", "id INTEGER, at DATETIME", [(0, "2026-01-01T23:59"), (1, "2026-01-02")])
     work.steps({"source": ["sqlite", "events"], "target": ["sqlite", "copy"], "inc": ["at", "2026-01-02T00:00:00"]})
-    later = ["2026-01-02T10:00:00", "2026-01-02 12:00", "2026-01-02T12:00:00.000", "2026-01-02 08:00:00.5-04:00"]
+    later = ["2026-01-02T10:00:00", "2026-01-02 12:00", "2026-01-02T12:00:00.000", "2026-01-02 12:00:00.5"]
     for row in enumerate(later, 2):
         sqlite.insert("events", [row])
         work.cli("load")

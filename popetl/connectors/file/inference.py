@@ -51,6 +51,8 @@ class Finding:
     type: DataType = types.TEXT
     spelling: Spelling = Spelling()
     ambiguity: str = ""
+    # It is taken only for a column that is known to hold numbers.
+    is_guess: bool = False
 
 
 def given_marks(options: FileOptions) -> tuple[str, str] | None:
@@ -142,6 +144,10 @@ class Numbers(Evidence):
             doubtful = marks == (",", "") and not self._semicolons
             if doubtful or len({decimal for decimal, _ in self._digits}) > 1:
                 return self.ambiguous()
+        elif self._semicolons and self.could_be_grouped and not self._given:
+            return self.ambiguous()
+        if marks[1] in (".", " ") and not scale and not self._given:  # as addresses and phone numbers are written
+            return Finding(spelling=Spelling(marks), is_guess=True)
         if not self._has_digits or whole + scale > 1000:
             return Finding()
         if self._is_float:

@@ -105,11 +105,12 @@ def _header(file: File, rows: list[Row]) -> Row:
         return rows[0]
     titles, header = rows[:at], rows[at]
     set_apart = titles[-1].end < header.offset
-    lone = all(title.filled == 1 for title in titles)
+    # A table saved with its index has a header that starts with an empty name.
+    lone = all(title.filled == 1 and title.fields[0].strip() for title in titles)
     padded = all(len(title.fields) == width for title in titles)
     over_values = any(_A_VALUE.fullmatch(field) for row in rows[at + 1 :] for field in row.fields)
     is_names = header.filled * 2 > width and not any(map(_A_VALUE.fullmatch, header.fields))
-    if is_names and (set_apart or (lone and (padded or over_values))):
+    if is_names and (set_apart or (lone and ((padded and width > 2) or over_values))):
         return header
     if padded:
         return rows[0]

@@ -99,7 +99,8 @@ class FileSource(Source):
                 self.warnings.append(f"{file.name} is empty")
         self._options = files[0].options
         if not self._readers and self._options.header:
-            raise StepError(f"{files[0].name} is empty, without even a header; export it again")
+            cure = 'lower "skip_rows"' if self._options.skip_rows else "export it again"
+            raise StepError(f"{files[0].name} is empty, without even a header; {cure}")
         self._schema = Schema(
             _united(self._readers), positional=self._options.format == "csv" and not self._options.header
         )
@@ -125,7 +126,7 @@ class FileSource(Source):
 
     def _finding(self, name: str, hint: DataType | None, is_doubtful: bool) -> Finding:
         if hint is None:
-            return self._findings[name]
+            return Finding() if self._findings[name].is_guess else self._findings[name]
         if is_doubtful:
             return replace(self._findings[name], type=types.TEXT)
         if hint.kind is Kind.JSON and self._openings(name) - {'"'}:
@@ -154,8 +155,12 @@ class FileSource(Source):
         return {*(numbers if odd_numbers and self._options.format == "csv" else ()), *odd_dates}
 
     @property
+    def _delimiters(self) -> set[str]:
+        return {reader.layout.syntax.delimiter for reader in self._readers if isinstance(reader, DelimitedReader)}
+
+    @property
     def _has_semicolons(self) -> bool:
-        return any(isinstance(r, DelimitedReader) and r.layout.syntax.delimiter == ";" for r in self._readers)
+        return ";" in self._delimiters
 
     def _openings(self, name: str) -> set[str]:
         return {mark for reader in self._readers for mark in reader.openings(name)}
@@ -187,11 +192,15 @@ class FileSource(Source):
                 if not any(profile.candidates for profile in profiles.values()):
                     break
         self._findings |= {name: profile.finding() for name, profile in profiles.items()}
-        if any(found.spelling.marks[0] == "," for found in self._findings.values()):
-            for name, profile in profiles.items():
-                for kind in profile.candidates:
-                    if isinstance(kind, Numbers) and kind.could_be_grouped:
-                        self._findings[name] = kind.ambiguous()
+        commas = {
+            name for name, found in self._findings.items() if found.spelling.marks[0] == "," and not found.is_guess
+        }
+        # Files that differ in their separators may differ in their marks.
+        doubted = commas if len(self._delimiters) > 1 and not given_marks(self._options) else set()
+        for name, profile in profiles.items() if commas else ():
+            for kind in profile.candidates:
+                if isinstance(kind, Numbers) and (kind.could_be_grouped or name in doubted):
+                    self._findings[name] = kind.ambiguous()
 
     def _whole(self, names: Sequence[str]) -> Generator[Batch, None, None]:
         pieces = tuple((reader, part) for reader in self._readers for part in reader.parts(1))

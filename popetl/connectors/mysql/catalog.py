@@ -90,7 +90,9 @@ class MysqlCatalog(Catalog):
             self.connector.execute(f"CREATE TEMPORARY TABLE _popetl_shape AS {empty}")
         except ConnectionLost:
             raise
-        except StepError:  # the account may only read
+        except StepError as error:  # the account may only read
+            if str(error).startswith("Duplicate column name"):
+                raise StepError(f"{error} in the query; give one another with AS") from None
             return self._describe_result(empty)
         try:
             return Schema(self._columns("_popetl_shape"))

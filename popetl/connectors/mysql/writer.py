@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # About replication and deprecated syntax, not about values.
 _HARMLESS = (1287, 1592, 1681)
+_NAMES_NO_ROW = re.compile(r"(?i)constraint|duplicate entry")
 _FORBIDDEN = re.compile(r"(?i)local data is disabled|local infile|used command is not allowed")
 
 
@@ -37,7 +38,30 @@ class MysqlWriter(Writer):
         return spelled, tab_lines(spelled) if self._connector.loads_files else None
 
     def write(self, data: tuple[list[pa.Array], pa.Buffer | None]) -> None:
-        spelled, lines = data
+        self._connector.execute("SAVEPOINT popetl_batch")
+        try:
+            self._send(*data)
+        except StepError as error:
+            if type(error) is StepError and _NAMES_NO_ROW.search(str(error)):
+                self._find_refused(data[0])
+            raise
+
+    def _find_refused(self, spelled: Sequence[pa.Array]) -> None:
+        """Raises Misfit for the first row that the server refuses, found by halving."""
+        rows, first = self._tuples(spelled), 0
+        while len(rows):
+            half = (len(rows) + 1) // 2
+            self._connector.execute("ROLLBACK TO SAVEPOINT popetl_batch")
+            try:
+                self._insert(rows[:half], first)
+                self._connector.execute("SAVEPOINT popetl_batch")
+                rows, first = rows[half:], first + half
+            except StepError as error:
+                if half == 1:
+                    raise Misfit(first, f"was refused: {error}") from None
+                rows = rows[:half]
+
+    def _send(self, spelled: Sequence[pa.Array], lines: pa.Buffer | None) -> None:
         if self._connector.loads_files:
             try:
                 return self._load(lines, len(spelled[0]))
@@ -45,9 +69,11 @@ class MysqlWriter(Writer):
                 if not _FORBIDDEN.search(str(error)):
                     raise
                 self._connector.loads_files = False
+        return self._insert(self._tuples(spelled), 0)
+
+    def _tuples(self, spelled: Sequence[pa.Array]) -> pa.Array:
         literals = [_literal(text, column.type) for text, column in zip(spelled, self._columns, strict=True)]
-        rows = pc.binary_join_element_wise(",(", pc.binary_join_element_wise(*literals, ","), ")", "")
-        return self._insert(rows, 0)
+        return pc.binary_join_element_wise(",(", pc.binary_join_element_wise(*literals, ","), ")", "")
 
     def _load(self, lines: pa.Buffer, rows: int) -> None:
         fields, decoded = [], []

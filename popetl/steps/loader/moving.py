@@ -65,7 +65,9 @@ class Mover:
                 f"{function}() made {count:,} value(s) of {column!r} NULL: blank, or no real date",
             )
         if skipped:
-            self.context.warn(self.result, f'passed over {skipped:,} row(s) with no values ("empty_rows")')
+            self.context.warn(
+                self.result, f'passed over {skipped:,} row(s) with no values; "empty_rows": "keep" loads them'
+            )
 
     def _count(self, rows: int) -> None:
         self.context.require_running()

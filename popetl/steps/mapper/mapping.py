@@ -18,7 +18,7 @@ from popetl.model.schema import Schema
 from popetl.model.types import Kind
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
-from popetl.steps.endpoints import opened_source
+from popetl.steps.endpoints import endpoints_read, opened_source
 from popetl.steps.mapper.differences import compare
 from popetl.steps.pipeline import Outlet, Pipeline
 from popetl.steps.plan import Plan, Planner
@@ -30,9 +30,24 @@ _PAST = {"create": "created", "archive": "archived", "evolve": "evolved", "none"
 def map_step(step: MappingStep, context: RunContext, result: StepResult) -> None:
     with ExitStack() as stack:
         writing = stack.enter_context(context.connected(step.target.connection))
+        if context.dry_run and (awaited := _awaited(step, context)):
+            context.say(f"{step.final}: its columns are known only once {awaited} has been mapped")
+            context.unmade[step.final.identity] = Schema(())
+            return
         reading, source = _source(step, context, stack)
         for endpoint in step.written:
             _TableMapper(step, endpoint, writing.target(endpoint), context, result).map(source, reading)
+
+
+def _awaited(step: MappingStep, context: RunContext) -> Endpoint | None:
+    """What the step reads, and a dry run has neither made nor can describe."""
+    if step.source is None:
+        return None
+    for endpoint in endpoints_read(step.source):
+        planned = context.unmade.get(endpoint.identity)
+        if planned is not None and (step.source.query or not planned.columns):
+            return endpoint
+    return None
 
 
 def _source(step: MappingStep, context: RunContext, stack: ExitStack) -> tuple[Connector | None, Source]:
@@ -69,7 +84,8 @@ class _TableMapper:
         for warning in plan.warnings:
             context.warn(self._result, warning)
         wanted = wanted_schema(self._step, plan, self._endpoint, target.dialect)
-        designed = target.dialect.design(self._as_far_as_known(wanted, plan, existing, fitting))
+        wanted = self._as_far_as_known(wanted, plan, existing, fitting)
+        designed = target.dialect.design(wanted)
         if not isinstance(target, Table):
             self._report("none", wanted, designed, [], [])
             if not target.has_rows():
@@ -88,7 +104,8 @@ class _TableMapper:
     def _existing(self) -> Schema | None:
         if not isinstance(self._target, Table):
             return None
-        return self._context.unmade.get(self._endpoint.identity) or self._target.describe()
+        planned = self._context.unmade.get(self._endpoint.identity)
+        return planned if planned and planned.columns else self._target.describe()
 
     def _as_far_as_known(self, wanted: Schema, plan: Plan, existing: Schema | None, fitting: Schema | None) -> Schema:
         """Where the mapping cannot know better, the table is right as it is."""
@@ -145,12 +162,10 @@ class _TableMapper:
         if not found.additive and not found.indexes:
             return "none", [], [], existing
         table.dialect.check_names(found.evolved.names)
-        return (
-            "evolve",
-            table.evolution(existing, found.evolved),
-            found.additive + found.indexes,
-            found.evolved,
-        )
+        notes = found.additive + found.indexes
+        if len(found.evolved.columns) > len(existing.columns):
+            notes.append("old rows hold NULL in a new column" + " until a --full-refresh" * bool(self._step.inc))
+        return "evolve", table.evolution(existing, found.evolved), notes, found.evolved
 
     def _archive_name(self, table: Table) -> str:
         pattern = self._context.settings.archive_name.replace("{date}", f"{self._context.started:%Y%m%d}")
