@@ -34,6 +34,8 @@ _SETTINGS = {
     "synchronize_seqscans": "off",
     # Compiling one bulk statement costs more than it saves.
     "jit": "off",
+    # For staging tables; it is taken only as they grow.
+    "temp_buffers": "64MB",
 }
 
 

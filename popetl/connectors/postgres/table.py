@@ -37,7 +37,9 @@ class PostgresTable(SqlTable):
             self.connector.tidy(f"SELECT pg_advisory_unlock({key})")
 
     def stage_preparation(self, stage: TableName, keys: Sequence[Column]) -> list[str]:
-        return [f"ANALYZE {self.dialect.table(stage)} ({self.dialect.names(key.name for key in keys)})"]
+        # A small sample tells the planner enough.
+        analysis = f"ANALYZE {self.dialect.table(stage)} ({self.dialect.names(key.name for key in keys)})"
+        return ["SET default_statistics_target = 10", analysis, "RESET default_statistics_target"]
 
     @contextmanager
     def probing(self, structure: Schema, keys: Sequence[Column], rows: int) -> Iterator[str]:
