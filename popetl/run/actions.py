@@ -34,7 +34,7 @@ def _mapping(command: str, step: MappingStep, context: RunContext, result: StepR
 
         map_step(step, context, result)
     if command != "map" and step.source:
-        from popetl.steps.loader.loading import load_step
+        from popetl.steps.loader.retrying import load_step
 
         for target in step.written:
             context.unmade.pop(target.identity, None)

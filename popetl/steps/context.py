@@ -123,22 +123,6 @@ class RunContext:
             self._interrupts.remove(interrupt)
 
     @contextmanager
-    def locking(self, target: Target, at_least: float = 0) -> Iterator[None]:
-        """Holds the target's lock, having removed what a dead run left."""
-        deadline = time.monotonic() + max(self.wait, at_least)
-        with ExitStack() as held:
-            while True:
-                try:
-                    held.enter_context(target.lock())
-                    break
-                except Locked:
-                    if time.monotonic() >= deadline or self.stopped.wait(0.1):
-                        self.require_running()
-                        raise
-            target.sweep()
-            yield
-
-    @contextmanager
     def connected(self, connection: Connection) -> Iterator[Connector]:
         """A session for the caller alone. One that saw no failure serves later steps too."""
         with self._guard:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -33,6 +34,17 @@ def fault(
     if values is None:
         return StepError(f"{place}: {row} {misfit.reason}")
     return StepError(f"{place}, {row}: the value {_shown(values, misfit.row)} {misfit.reason}")
+
+
+@contextmanager
+def naming(table: str) -> Iterator[None]:
+    """A server's own message may not say which table it is about."""
+    try:
+        yield
+    except StepError as error:
+        if table in str(error):
+            raise
+        raise type(error)(f"{table}: {error}") from None
 
 
 def _shown(values: pa.Array, row: int) -> str:

@@ -13,19 +13,10 @@ from popetl.model.modes import Merge, Seq
 from popetl.model.schema import Column, Schema
 from popetl.model.types import Kind
 from popetl.spec.steps import MappingStep
+from popetl.steps.loader.placing import Place
 from popetl.steps.pipeline import Outlet, Pipeline
 from popetl.steps.plan import Field, Plan
 from popetl.steps.structure import generated_columns, merge_keys, named_columns
-
-
-@dataclass(frozen=True)
-class Place:
-    """A target, with the structure that it has or will have."""
-
-    endpoint: Endpoint
-    target: Target
-    structure: Schema
-    is_new: bool = True
 
 
 class Fit:
@@ -36,6 +27,7 @@ class Fit:
         self._step = step
         self._plan = plan
         self._final = final = places[-1]
+        self.structure = final.structure
         self._generated = [self._column(final, c.name) for c in generated_columns(step, final.target.dialect)]
         outlets = []
         for at, field in enumerate(plan.fields):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from popetl.connectors.base import Counts, Table, Target
-from popetl.model.errors import StepError
+from popetl.model.errors import Denied, StepError
 from popetl.model.state import Position, TargetState
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
@@ -36,6 +36,7 @@ class Memory:
         self._step = step
         self._target = target
         self._stored = stored
+        self._is_kept = False
         self._context = context
         self._state = state = (stored if exists else None) or TargetState()
         self._others = [other for other in context.others_writing(step.final, step) if other.source]
@@ -45,7 +46,7 @@ class Memory:
         adds = step.append or context.append or step.inc is not None
         self.replaces = not step.merge and (not self._is_fresh if context.full_refresh else not adds)
         self._replaces_all = self.replaces and not step.final.where and (context.full_refresh or not step.has_window)
-        matters = self.is_needed or step.seq is not None or bool(state.positions)
+        matters = self._is_needed or step.seq is not None or bool(state.positions)
         self._is_empty = not exists or (matters and not target.has_rows())
         if self._replaces_all or (self._is_empty and not (exists and target.has_rows(anywhere=True))):
             self._state = TargetState(appended=state.appended, loads=state.loads)
@@ -80,7 +81,7 @@ class Memory:
         return self._own
 
     @property
-    def is_needed(self) -> bool:
+    def _is_needed(self) -> bool:
         """The next load would go wrong without it."""
         step = self._step
         numbers_a_file = step.seq is not None and not isinstance(self._target, Table)
@@ -88,12 +89,26 @@ class Memory:
         return step.inc is not None or numbers_a_file or is_shared
 
     @property
-    def is_useful(self) -> bool:
+    def _is_useful(self) -> bool:
         adds = not self.replaces and not self._step.merge
         keeps_numbers = self._step.seq is not None and not self._replaces_all
         return self._stored is not None or (isinstance(self._target, Table) and (adds or keeps_numbers))
 
-    def after(self, load_id: str, counts: Counts, position: Position | None) -> TargetState:
+    def prepare(self, warn: Callable[[str], None]) -> None:
+        """Makes the place for the state, if this load has any to keep."""
+        self._is_kept = self._is_needed or self._is_useful
+        try:
+            if self._is_kept:
+                self._target.prepare_state()
+        except Denied as error:
+            if self._is_needed:
+                raise
+            warn(f"{error}. The load goes on, but map will not know that this table accumulates")
+            self._is_kept = False
+
+    def after(self, load_id: str, counts: Counts, position: Position | None) -> TargetState | None:
+        if not self._is_kept:
+            return None
         state = self._state
         others = [other for other in state.positions if other is not self._own]
         forgotten = [other for other in others if other.source not in self._siblings][:-_STRAY_POSITIONS_KEPT]

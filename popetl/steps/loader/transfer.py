@@ -12,7 +12,7 @@ from popetl.connectors import connector_for
 from popetl.connectors.base import Batch, Connector, Sink, Slice, Writer
 from popetl.model.endpoints import Connection
 from popetl.model.errors import Misfit, StepError
-from popetl.steps.faults import fault
+from popetl.steps.faults import fault, naming
 from popetl.steps.pipeline import Nulled, Pipeline
 
 
@@ -88,12 +88,3 @@ class Transfer:
                 yield None
 
 
-@contextmanager
-def naming(table: str) -> Iterator[None]:
-    """A server's own message may not say which table it is about."""
-    try:
-        yield
-    except StepError as error:
-        if table in str(error):
-            raise
-        raise type(error)(f"{table}: {error}") from None

@@ -93,7 +93,8 @@ class _TableMapper:
             return
         action, statements, notes, outcome = self._changes(target, existing, designed)
         if statements and not context.dry_run:
-            with context.locking(target):
+            with target.lock():
+                target.sweep()
                 # Another run may have made it meanwhile.
                 action, statements, notes, outcome = self._changes(target, target.describe(), designed)
                 target.alter(statements, afresh=action in ("create", "archive"))

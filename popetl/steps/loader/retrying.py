@@ -1,0 +1,45 @@
+"""Tries a load again while its target is locked, or after a connection is lost."""
+
+from __future__ import annotations
+
+import time
+
+from popetl.model.errors import ConnectionLost, Locked, Miscut, StepError, Unreachable
+from popetl.model.results import StepResult
+from popetl.spec.steps import MappingStep
+from popetl.steps.context import RunContext
+from popetl.steps.loader.loading import Loader
+
+_PAUSES = (0.5, 1, 2, 4, 8, 15)
+# A server that was never reached is more likely misspelled than restarting.
+_PAUSES_WHILE_UNREACHED = 2
+# How long a server may go on holding the lock of a session that was cut off.
+_OWN_LOCK_SECONDS = 30
+_LOCK_PAUSE = 0.25
+
+
+def load_step(step: MappingStep, context: RunContext, result: StepResult) -> None:
+    loader, failures, was_reached = Loader(step, context, result), 0, False
+    patience = time.monotonic() + context.wait
+    while True:
+        try:
+            return loader.attempt()
+        except Miscut:
+            loader.may_cut = False
+        except Locked:
+            if time.monotonic() >= patience:
+                raise
+            context.stopped.wait(_LOCK_PAUSE)
+        except ConnectionLost as error:
+            context.require_running()
+            if loader.cannot_repeat:
+                raise StepError(f"{error}. The rows may have been committed; look before loading again") from None
+            was_reached |= not isinstance(error, Unreachable)
+            if failures >= (len(_PAUSES) if was_reached else _PAUSES_WHILE_UNREACHED):
+                raise
+            context.close_idle_sessions()
+            if was_reached:
+                context.warn(result, f"trying again after: {error}")
+                patience = max(patience, time.monotonic() + _PAUSES[failures] + _OWN_LOCK_SECONDS)
+            context.stopped.wait(_PAUSES[failures])
+            failures += 1
