@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import logging
 import threading
-import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from popetl.connectors import connector_for
 from popetl.model.endpoints import Connection, Endpoint, redact
-from popetl.model.errors import Interrupted, Locked
+from popetl.model.errors import Interrupted
 from popetl.model.results import StepResult
 from popetl.model.schema import Schema
 from popetl.spec.steps import MappingStep, ProjectSpec, Settings, Step
 
 if TYPE_CHECKING:
-    from popetl.connectors.base import Connector, Target
+    from popetl.connectors.base import Connector
 
 log = logging.getLogger("popetl")
 Part = TypeVar("Part")

@@ -18,6 +18,7 @@ from popetl.model import types
 from popetl.model.errors import Miscut, StepError
 from popetl.model.schema import Column
 
+_FIRST_BYTES = 256 << 10
 _QUOTE_CURE = 'double each quote inside a quoted value, or set "quote" to "" if quotes mean nothing here'
 
 
@@ -50,7 +51,8 @@ class DelimitedReader(Reader):
         (offset, end), syntax, rest = part, self.layout.syntax, b""
         with self.file.text(offset) as stream:
             while True:
-                wanted = max(BATCH_BYTES, len(rest))
+                # A small first block is quick to glance at, and lets the target start early.
+                wanted = max(_FIRST_BYTES if offset == self.layout.start else BATCH_BYTES, len(rest))
                 more = stream.read(wanted if end is None else min(wanted, end - offset - len(rest)))
                 if not more and not rest:
                     return

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from popetl.connectors.base import Table, Target
+from popetl.connectors.base import Table
 from popetl.dialects.capacity import same
-from popetl.model.endpoints import Endpoint
 from popetl.model.errors import StepError
 from popetl.model.modes import Merge, Seq
-from popetl.model.schema import Column, Schema
+from popetl.model.schema import Column
 from popetl.model.types import Kind
 from popetl.spec.steps import MappingStep
 from popetl.steps.loader.placing import Place

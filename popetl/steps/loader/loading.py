@@ -116,7 +116,9 @@ class Loader:
                 self.cannot_repeat = state is None and not write.replace and not write.merge
                 load.commit(state)
 
-    def _describe_write(self, destination: Destination, memory: Memory, fit: Fit, read: Reading, *, parallel: bool) -> Write:
+    def _describe_write(
+        self, destination: Destination, memory: Memory, fit: Fit, read: Reading, *, parallel: bool
+    ) -> Write:
         window = None
         if read.periods and read.window and memory.replaces:
             window = read.periods.window_in(fit.stored, destination.connector, destination.endpoint)

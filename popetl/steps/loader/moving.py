@@ -12,8 +12,8 @@ from popetl.connectors.base import Batch, Connector, Estimate, Slice, Writer
 from popetl.model.results import StepResult
 from popetl.steps.ahead import ahead
 from popetl.steps.context import Crew, RunContext
-from popetl.steps.loader.transfer import Moved, Transfer
 from popetl.steps.faults import naming
+from popetl.steps.loader.transfer import Moved, Transfer
 from popetl.steps.pipeline import Nulled
 
 _SLICE_BYTES = 16 << 20

@@ -11,7 +11,8 @@ from typing import Any
 from popetl.connectors import connector_for
 from popetl.connectors.base import Batch, Connector, Sink, Slice, Writer
 from popetl.model.endpoints import Connection
-from popetl.model.errors import Misfit, StepError
+from popetl.model.errors import Misfit
+from popetl.steps.ahead import ahead
 from popetl.steps.faults import fault, naming
 from popetl.steps.pipeline import Nulled, Pipeline
 
@@ -41,7 +42,7 @@ class Transfer:
     def converted(
         self, part: Slice, connector: Connector, sift: Callable[[Batch], Batch] | None = None
     ) -> Generator[Moved, None, None]:
-        with closing(part.batches(connector)) as batches:
+        with closing(ahead(part.batches(connector), 1, connector.interrupt)) as batches:
             for read in batches:
                 batch = sift(read) if sift else read
                 moved = Moved(len(batch.data), batch.skipped)
@@ -86,5 +87,3 @@ class Transfer:
                         self.write(moved, writer)
                     yield moved
                 yield None
-
-
