@@ -2,7 +2,20 @@
 
 from dataclasses import dataclass
 
-TEXTS = ["", " ", "NULL", "\\N", "a\tb\nc\r\nd\\e\"f'g,;", "\\.", "\ufeffx", "価格 😀 é", "  padded  ", "007", "=1+1"]
+TEXTS = [
+    "",
+    " ",
+    "NULL",
+    "\\N",
+    "a\tb\nc\r\nd\\e\"f'g,;",
+    "\\.",
+    "\ufeffx",
+    "価格 😀 é",
+    "  padded  ",
+    "007",
+    "=1+1",
+    "_x0041_x0042_<&",
+]
 BYTES = ["\\x" + bytes(range(256)).hex(), "\\x", "\\x00", "\\x5c4e"]
 DOUBLES = ["0", "0.1", "-1.7976931348623157e308", "2.2250738585072014e-308", "5e-324", "0.30000000000000004"]
 REALS = ["0", "1.1", "16777216", "3.4028234e38", "-1.1754944e-38"]
@@ -90,7 +103,7 @@ CASES = {
         Case("float", "real", REALS),
         Case("double", "double", DOUBLES),
         *(Case(spelling, "text", TEXTS) for spelling in ("varchar(30)", "tinytext", "text", "mediumtext", "longtext")),
-        Case("longtext", "text", ["x" * 250, "x" * 251, "é" * 40_000, "y" * 70_000]),
+        Case("longtext", "text", ["é" * 40_000, "y" * 70_000, "x" * 250, "x" * 251], "xlsx"),
         Case("varchar(5)", "text", ["a\0b"], "postgres"),
         Case("varchar(5) CHARACTER SET latin1", "text", ["é€ÿ"]),
         Case("char(4)", "text", ["ab", "", " abc"]),

@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 
+import openpyxl
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -36,6 +37,9 @@ class File:
     def _records(self):
         if self.path.suffix == ".parquet":
             return parquet.read_table(self.path).to_pylist()
+        if self.path.suffix == ".xlsx":
+            header, *rows = openpyxl.load_workbook(self.path).active.values
+            return [dict(zip(header, row, strict=True)) for row in rows]
         data = self.path.read_bytes()
         if self.path.suffix == ".zst":
             data = pa.input_stream(self.path).read()
@@ -56,7 +60,7 @@ class File:
         return [path.name for path in self.path.parent.iterdir() if path != self.path]
 
 
-@pytest.fixture(params=[*KINDS, "csv", "tsv.gz", "jsonl", "jsonl.zst", "json", "parquet"])
+@pytest.fixture(params=[*KINDS, "csv", "tsv.gz", "jsonl", "jsonl.zst", "json", "parquet", "xlsx"])
 def target(request, work, new_database, sqlite):
     if request.param in KINDS:
         place = Table(new_database(request.param))

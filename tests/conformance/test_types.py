@@ -7,12 +7,14 @@ import struct
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+import openpyxl
 import pytest
+from openpyxl.utils.escape import unescape
 from pyarrow import parquet
 
 from tests.conformance.extremes import CASES
 
-FORMATS = ["csv", "jsonl", "parquet"]
+FORMATS = ["csv", "jsonl", "parquet", "xlsx"]
 
 
 def meaning(value, family):
@@ -66,6 +68,9 @@ def stored(database, table, case):
 def written(path, case):
     if path.suffix == ".parquet":
         return parquet.read_table(path)["v"].to_pylist()
+    if path.suffix == ".xlsx":
+        cells = [value for _, value in openpyxl.load_workbook(path).active.values][1:]
+        return [unescape(value) if isinstance(value, str) else value for value in cells]
     with path.open(newline="", encoding="utf-8") as file:
         if path.suffix == ".csv":
             csv.field_size_limit(1 << 20)

@@ -30,7 +30,7 @@ def good_step(work, sqlite):
         ({"checks": {}}, "not supported"),
         ({"on_error": "reject"}, "not supported"),
         ({"source": {"connection": "file", "object": "in.csv", "delimeter": ";"}}, "did you mean 'delimiter'?"),
-        ({"source": ["file", "in.xlsx"]}, "not supported"),
+        ({"source": ["file", "in.xls"]}, "not supported"),
         ({"source": ["file", "in.csv", "a = ${nope}"]}, "unknown parameter ${nope}"),
         ({"source": ["sqlite", "T"]}, "the source is the target"),
         ({"target": ["sqlite", "good"]}, "would replace the rows that the one at a.steps.json"),

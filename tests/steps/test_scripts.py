@@ -56,7 +56,9 @@ def test_a_dump_restores(work, new_database, kind):
     )
     origin.run(*ROUTINES[kind], "CREATE VIEW seen AS SELECT id FROM t")
     command = [require_program(kind, "pg_dump"), origin.url] if kind == "postgres" else None
-    address = ["-h127.0.0.1", f"-P{urlsplit(origin.url).port}", "-uroot", "--routines", origin.name]
+    url = urlsplit(origin.url)
+    address = [f"-h{url.hostname}", f"-P{url.port}", f"-u{url.username}", f"--password={url.password or ''}"]
+    address += "--routines", origin.name
     dump = subprocess.run(command or [require_program(kind, "mariadb-dump"), *address], check=True, capture_output=True)
 
     run(work.connect(db=copy), dump.stdout)

@@ -15,7 +15,7 @@ import pytest
 
 from tests.support.databases import KINDS
 
-_PACKAGES = {"postgres": "postgresql", "mysql": "mariadb-server"}
+_PACKAGES = {"postgres": "postgresql", "mysql": "mariadb-server", "xlsx": "libreoffice-calc"}
 
 
 def find_program(*names):

@@ -44,7 +44,7 @@ def find_layout(file: File) -> Layout | None:
         raise file.problem(start, 'has a quote that is not closed, or text after one; fix it, or set "quote" to ""')
     if not options.header:
         width = len(rows[0].fields) if rows else 1
-        return Layout(syntax, _numbered(file, [""] * width), width, start)
+        return Layout(syntax, numbered(file, [""] * width), width, start)
     if not rows:
         return None
     header = rows[0] if options.skip_rows is not None else _header(file, rows)
@@ -52,7 +52,7 @@ def find_layout(file: File) -> Layout | None:
     while len(names) > 1 and not names[-1]:
         names.pop()
     title_lines = 0 if header is rows[0] else file.line_at(header.offset) - 1
-    return Layout(syntax, _numbered(file, names), len(header.fields), header.end, title_lines)
+    return Layout(syntax, numbered(file, names), len(header.fields), header.end, title_lines)
 
 
 def _head(file: File) -> tuple[bytes, int]:
@@ -122,13 +122,13 @@ def _header(file: File, rows: list[Row]) -> Row:
     )
 
 
-def _numbered(file: File, names: list[str]) -> tuple[str, ...]:
+def numbered(file: File, names: list[str]) -> tuple[str, ...]:
     if len(names) > _MOST_COLUMNS:
         raise StepError(f"{file.name} has more than the {_MOST_COLUMNS:,} columns that a file may have")
-    numbered = tuple(name or f"col_{at}" for at, name in enumerate(names))
-    name, copies = Counter(numbered).most_common(1)[0]
+    filled = tuple(name or f"col_{at}" for at, name in enumerate(names))
+    name, copies = Counter(filled).most_common(1)[0]
     if copies > 1:
         raise StepError(
             f'the header of {file.name} names {name!r} twice; rename one, or set "header": false if it has none'
         )
-    return numbered
+    return filled

@@ -15,11 +15,12 @@ _FORMATS = {
     **dict.fromkeys(("csv", "tsv", "tab", "psv", "txt"), "csv"),
     **dict.fromkeys(("jsonl", "ndjson"), "jsonl"),
     **dict.fromkeys(("parquet", "pq"), "parquet"),
+    **dict.fromkeys(("xlsx", "xlsm"), "xlsx"),
     "json": "json",
 }
 _COMPRESSIONS = {"gz": "gzip", "zst": "zstd", "bz2": "bz2"}
 _DELIMITERS = {"tsv": "\t", "tab": "\t", "psv": "|"}
-_UNREAD = ("xlsx", "xlsm", "xls", "zip", "avro", "orc", "xml")
+_UNREAD = ("xls", "ods", "zip", "avro", "orc", "xml")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class FileOptions:
     date_format: str = ""
     empty_rows: str = "skip"
     escape_formulas: bool = False
+    sheet: str = ""
+
+    @property
+    def is_positional(self) -> bool:
+        return self.format in ("csv", "xlsx") and not self.header
 
 
 OPTIONS = tuple(field.name for field in fields(FileOptions) if field.name != "compression")
@@ -57,8 +63,8 @@ def file_options(name: str, given: Mapping[str, Any]) -> FileOptions:
     if kind in _DELIMITERS:
         chosen.setdefault("delimiter", _DELIMITERS[kind])
     options = FileOptions(_FORMATS.get(kind, "csv"), compression, **chosen)
-    if options.format == "parquet" and compression:
-        raise ValueError(f"Parquet compresses itself; drop .{extensions[-1]} from {name}")
+    if options.format in ("parquet", "xlsx") and compression:
+        raise ValueError(f"{options.format} compresses itself; drop .{extensions[-1]} from {name}")
     if options.thousands and options.thousands == options.decimal:
         raise ValueError('"decimal" and "thousands" must differ')
     if options.delimiter == options.quote:
@@ -98,6 +104,8 @@ def _checked(key: str, value: Any) -> Any:
             )
         case "empty_rows":
             require(value in ("skip", "keep"), '"skip" or "keep"')
+        case "sheet":
+            require(len(value) < 32 and not set(value) & set("[]:*?/\\"), "up to 31 characters, with none of []:*?/\\")
         case "format":
             return value.lower()
         case "date_format":

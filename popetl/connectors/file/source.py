@@ -40,11 +40,15 @@ _GLANCE_ROWS = 1000
 
 
 def open_reader(file: File) -> Reader:
-    """Raises EOFError for delimited text that has not even a header."""
+    """Raises EOFError for delimited text or a sheet that has not even a header."""
     if file.options.format == "parquet":
         from popetl.connectors.file.parquet import ParquetReader
 
         return ParquetReader(file)
+    if file.options.format == "xlsx":
+        from popetl.connectors.file.xlsx.reader import XlsxReader
+
+        return XlsxReader(file)
     if file.options.format == "csv":
         return DelimitedReader(file)
     from popetl.connectors.file.jsonrows import JsonReader
@@ -101,9 +105,7 @@ class FileSource(Source):
         if not self._readers and self._options.header:
             cure = 'lower "skip_rows"' if self._options.skip_rows else "export it again"
             raise StepError(f"{files[0].name} is empty, without even a header; {cure}")
-        self._schema = Schema(
-            _united(self._readers), positional=self._options.format == "csv" and not self._options.header
-        )
+        self._schema = Schema(_united(self._readers), positional=self._options.is_positional)
 
     def schema(self) -> Schema:
         return self._schema

@@ -16,7 +16,7 @@ from popetl.connectors.file.manifest import Manifest, publish
 from popetl.connectors.file.options import file_options
 from popetl.connectors.file.reading import File, Reader
 from popetl.connectors.file.source import open_reader
-from popetl.connectors.file.writers import WRITERS, FileWriter, parquet_field
+from popetl.connectors.file.writers import WRITERS, WriterClass, parquet_field
 from popetl.connectors.filelock import locked
 from popetl.dialects.base import Dialect
 from popetl.dialects.file import PARQUET, TEXT_FILE
@@ -67,10 +67,10 @@ class FileTarget(Target):
 
     def describe(self, *, keeping_rows: bool = True) -> Schema | None:
         # Each row of JSON names its own fields.
-        reader = self._reader() if keeping_rows and self.file.options.format in ("csv", "parquet") else None
+        reader = self._reader() if keeping_rows and not self.file.options.format.startswith("json") else None
         if reader is None:
             return None
-        return Schema(reader.columns, positional=self.file.options.format == "csv" and not self.file.options.header)
+        return Schema(reader.columns, positional=self.file.options.is_positional)
 
     def has_rows(self, *, anywhere: bool = False) -> bool:
         if self.file.options.format.startswith("json") and self.file.path.is_file():
@@ -95,6 +95,18 @@ class FileTarget(Target):
         return FileLoad(self, write)
 
 
+def _writer_class(file: File) -> WriterClass:
+    if file.options.format != "xlsx":
+        return WRITERS[file.options.format]
+    from popetl.connectors.file.xlsx.writer import XlsxWriter, require_own
+
+    if file.path.suffix.lower() == ".xlsm":
+        raise StepError(f"popetl writes no macros, so name {file.name} .xlsx")
+    if file.path.is_file() and file.path.stat().st_size:
+        require_own(file)
+    return XlsxWriter
+
+
 class FileLoad(Load, Writer):
     def __init__(self, target: FileTarget, write: Write) -> None:
         self._target = target
@@ -107,9 +119,7 @@ class FileLoad(Load, Writer):
         self._last_seq = write.last_seq
         try:
             with target.writing():
-                self._writer: FileWriter = WRITERS[file.options.format](
-                    self._temporary, file.options, self._columns, kept
-                )
+                self._writer = _writer_class(file)(self._temporary, file.options, self._columns, kept)
         except BaseException:
             self._temporary.unlink(missing_ok=True)
             raise

@@ -208,7 +208,8 @@ def parquet_field(column: Column) -> pa.Field:
     return pa.field(column.name, logical.get(column.type.kind, arrow_type(column.type)), column.nullable)
 
 
-WRITERS: dict[str, Callable[[Path, FileOptions, Sequence[Column], File | None], FileWriter]] = {
+WriterClass = Callable[[Path, FileOptions, Sequence[Column], File | None], FileWriter]
+WRITERS: dict[str, WriterClass] = {
     "csv": DelimitedWriter,
     "json": JsonWriter,
     "jsonl": JsonWriter,

@@ -1,0 +1,119 @@
+"""One sheet as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice
+
+import pyarrow as pa
+
+from popetl.connectors.base import BATCH_BYTES, Batch
+from popetl.connectors.file.layout import numbered
+from popetl.connectors.file.reading import File, Part, Reader
+from popetl.connectors.file.xlsx.workbook import Row, opened
+from popetl.model import types
+from popetl.model.errors import StepError
+from popetl.model.schema import Column
+
+_HEAD_ROWS = 100
+# What Python spends on a cell, beside its text.
+_CELL_BYTES = 32
+
+
+class XlsxReader(Reader):
+    def __init__(self, file: File) -> None:
+        """Raises EOFError for an empty sheet."""
+        self.file, options, self.warnings = file, file.options, []
+        with opened(file) as book:
+            self._sheet = book.sheet()
+            filled = (row for row in book.rows() if row.values and row.number > (options.skip_rows or 0))
+            head = list(islice(filled, _HEAD_ROWS))
+            if len(book.sheets) > 1 and not options.sheet:
+                self.warnings = [f'read only the sheet {self._sheet!r} of {file.name} ("sheet")']
+        if not head:
+            raise EOFError
+        header = head[0] if options.skip_rows is not None or not options.header else _header(head)
+        if header is not head[0]:
+            self.warnings = [
+                *self.warnings,
+                f'took the rows of {file.name} above {header.number} for a title ("skip_rows")',
+            ]
+        self._first_row = header.number + options.header
+        used = [column for row in head if row.number >= header.number for column in row.values]
+        self._places = range(min(used) if options.header else 0, max(used) + 1)
+        names = [header.values.get(at, "").strip() if options.header else "" for at in self._places]
+        self.columns = tuple(Column(name, types.UNKNOWN) for name in numbered(file, names))
+
+    def parts(self, count: int) -> Sequence[Part]:
+        return [(0, None)]
+
+    def _rows(self) -> Iterator[Row]:
+        with opened(self.file) as book:
+            yield from (row for row in book.rows() if row.number >= self._first_row)
+
+    @cached_property
+    def _textual(self) -> set[int]:
+        null = self.file.options.null
+        return {at for row in self._rows() for at in row.values.keys() - row.plain if row.values[at] not in null}
+
+    def openings(self, name: str) -> set[str]:
+        return {'"'} if self._place(name) in self._textual else set()
+
+    def _place(self, name: str) -> int:
+        return self._places[[column.name for column in self.columns].index(name)]
+
+    def batches(self, columns: Sequence[Column], part: Part) -> Iterator[Batch]:
+        places = {self._place(column.name): column.name for column in columns}
+        rows: list[Row] = []
+        size = skipped = 0
+        expected = self._first_row
+        for row in self._rows():
+            if not row.values and not row.faults:
+                continue
+            self._check(row, places)
+            # Only empty rows that others follow count, as a sheet is often formatted far past its end.
+            if self.file.options.empty_rows == "keep" or len(self.columns) == 1:
+                rows += (Row(number, {}, set(), {}) for number in range(expected, row.number))
+            else:
+                skipped += row.number - expected
+            rows.append(row)
+            expected = row.number + 1
+            size += sum(map(len, row.values.values())) + _CELL_BYTES * len(self._places)
+            if size >= BATCH_BYTES:
+                yield self._batch(rows, places, skipped)
+                rows, size, skipped = [], 0, 0
+        if rows:
+            yield self._batch(rows, places, skipped)
+
+    def _check(self, row: Row, places: dict[int, str]) -> None:
+        for at in row.faults.keys() & places:
+            raise StepError(f"column {places[at]!r}, {self._locate([row.number], 0)} {row.faults[at]}")
+        if row.values and not (min(row.values) in self._places and max(row.values) in self._places):
+            raise StepError(
+                f"{self._locate([row.number], 0)} has a value in a column with no name; name it in the header"
+            )
+
+    def _batch(self, rows: list[Row], places: dict[int, str], skipped: int) -> Batch:
+        null = self.file.options.null
+        arrays = [
+            pa.array([None if (v := row.values.get(at)) in null else v for row in rows], pa.string()) for at in places
+        ]
+        return Batch(
+            pa.record_batch(arrays, list(places.values())), partial(self._locate, [row.number for row in rows]), skipped
+        )
+
+    def _locate(self, numbers: list[int], row: int) -> str:
+        return f"row {numbers[row]} of {self.file.name}"
+
+
+def _header(head: list[Row]) -> Row:
+    """The first row, unless lone cells stand above a full row of names."""
+    width = max(len(row.values) for row in head)
+    at = next(at for at, row in enumerate(head) if len(row.values) > min(1, width - 1))
+    header, below = head[at], head[at + 1 :]
+    is_names = len(header.values) * 2 > width and not header.plain
+    is_set_apart = at > 0 and head[at - 1].number < header.number - 1
+    starts_left = at > 0 and min(head[0].values) <= min(header.values)
+    stands_out = starts_left and (width > 2 or any(row.plain for row in below))
+    return header if is_names and (is_set_apart or stands_out) else head[0]
