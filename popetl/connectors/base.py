@@ -79,7 +79,7 @@ class Source(ABC):
         """
         return self.schema()
 
-    def estimate(self) -> Estimate:
+    def estimate(self, columns: Sequence[Column]) -> Estimate:
         return Estimate()
 
     @abstractmethod

@@ -105,8 +105,8 @@ class FilteredSource(FilteringSource):
     def schema(self) -> Schema:
         return self.settled
 
-    def estimate(self) -> Estimate:
-        whole = self.whole.estimate()
+    def estimate(self, columns: Sequence[Column]) -> Estimate:
+        whole = self.whole.estimate(columns)
         return Estimate(whole.size) if self.condition or self.spans else whole
 
     def cut(self, columns: Sequence[Column], parts: int) -> Sequence[Slice]:

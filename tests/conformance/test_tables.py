@@ -139,3 +139,26 @@ def test_an_engine_with_no_transactions_is_warned_of(mysql, work):
     mysql.run("CREATE TABLE t (v integer) ENGINE = MyISAM", "INSERT INTO t VALUES (9)")
     assert "is MyISAM" in from_csv(work.connect(db=mysql), "v\n1\nx\n").fails("load")
     assert mysql.all("t") == [(9,)]
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+def test_a_view_is_loaded_unless_that_could_cascade(new_database, work, kind):
+    work.connect(db=(db := new_database(kind)))
+    db.make("base", "id integer PRIMARY KEY")
+    db.run("CREATE VIEW t AS SELECT id FROM base")
+    from_csv(work, "id\n1\n").cli("load")
+    db.make("child", "id integer, FOREIGN KEY (id) REFERENCES base (id) ON DELETE CASCADE", [(1,)])
+    assert "could change child" in work.fails("load")
+    assert db.count("child") == 1
+
+
+def test_a_foreign_key_to_a_partition_does_not_cascade(postgres, work):
+    postgres.run(
+        "CREATE TABLE t (id integer PRIMARY KEY) PARTITION BY LIST (id)", "CREATE TABLE part PARTITION OF t DEFAULT"
+    )
+    from_csv(work.connect(db=postgres), "id\n1\n").cli("load")
+    postgres.make("whole", "id integer REFERENCES t ON DELETE CASCADE", [(1,)])
+    work.cli("load")
+    postgres.make("child", "id integer REFERENCES part ON DELETE CASCADE", [(1,)])
+    assert "could change child" in work.fails("load")
+    assert (postgres.count("whole"), postgres.count("child")) == (1, 1)

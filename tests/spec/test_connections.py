@@ -74,3 +74,12 @@ def test_include_and_exclude_pick_files(work):
     work.write("more.steps.yml", "- source: [file, in.csv]\n  target: [dw, more]\n")
     work.settings["exclude"] = ["draft*"]
     assert [step["name"] for step in work.cli("load", "--json").json["steps"]] == ["t", "more"]
+
+
+def test_a_source_may_grant_single_columns(account, work):
+    db, user = account
+    db.make("s", "id integer, secret integer", [(1, 2)])
+    db.run(*[f"REVOKE ALL ON {db.name}.* FROM {user}"] * (db.kind == "mysql"), f"GRANT SELECT (id) ON s TO {user}")
+    work.connect(dw=db.url_for(user, PASSWORD))
+    work.steps({"source": ["dw", "s"], "target": ["file", "out.csv"], "stt": {"id": {}}}).cli("load")
+    assert work.read("out.csv") == "id\n1\n"

@@ -213,7 +213,7 @@ class FileSource(Source):
             packed = file.options.compression or file.options.format == "parquet"
             yield file.path.stat().st_size * (_USUAL_COMPRESSION if packed else 1)
 
-    def estimate(self) -> Estimate:
+    def estimate(self, columns: Sequence[Column]) -> Estimate:
         rows = [reader.rows() for reader in self._readers]
         return Estimate(sum(self._sizes()), None if None in rows else sum(filter(None, rows)))
 

@@ -123,3 +123,16 @@ class MysqlCatalog(Catalog):
                 f"AND CAST(referenced_table_name AS BINARY) = {name} ORDER BY 1, 2, 3, ordinal_position"
             )
         )
+
+    def cascades_beneath(self, table: TableName) -> list[str]:
+        definition = self.connector.value(
+            "SELECT view_definition FROM information_schema.views WHERE table_schema = "
+            f"{self.dialect.literal(table.schema)} AND table_name = {self.dialect.literal(table.name)}"
+        )
+        if not definition:
+            return []
+        links = self.connector.rows(
+            "SELECT unique_constraint_schema, referenced_table_name, table_name "
+            "FROM information_schema.referential_constraints WHERE delete_rule NOT IN ('RESTRICT', 'NO ACTION')"
+        )
+        return [child for *parent, child in links if self.dialect.table(TableName(*parent)) in definition]

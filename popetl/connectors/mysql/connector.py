@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from popetl.sqltext.lexer import Lexicon
 
 # Lost and killed connections, shutdowns, too many clients, and deadlocks.
-_PASSING = {1040, 1053, 1152, 1158, 1159, 1160, 1161, 1213, 1927, 2002, 2003, 2006, 2013, 2055, 4031}
+_PASSING = {1040, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1213, 1226, 1927, 2002, 2003, 2006, 2013, 2055, 4031}
 _DENIED = {1044, 1142, 1143, 1227}
 _CHANGE_VALUES = {"EMPTY_STRING_IS_NULL", "PAD_CHAR_TO_FULL_LENGTH", "REAL_AS_FLOAT"}
 _A_DAY = 86_400

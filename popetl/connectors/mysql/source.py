@@ -1,14 +1,17 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from popetl.connectors.base import Estimate
 from popetl.connectors.sql.source import SqlSource
+from popetl.model.schema import Column
 from popetl.model.types import Kind
 
 _BYTES_PER_VALUE = 10
 
 
 class MysqlSource(SqlSource):
-    def estimate(self) -> Estimate:
+    def estimate(self, columns: Sequence[Column]) -> Estimate:
         if self.table is None:
             return Estimate()
         row_bytes = self.connector.value(
@@ -19,9 +22,9 @@ class MysqlSource(SqlSource):
             return Estimate()
         with self.connector.translating():
             cursor = self.connector.session.cursor(dictionary=True)
-            cursor.execute(f"EXPLAIN FORMAT=TRADITIONAL {self.select('*')}")
+            cursor.execute(f"EXPLAIN FORMAT=TRADITIONAL {self.select(self.dialect.names(c.name for c in columns))}")
             rows = max(int(line["rows"] or 0) for line in cursor.fetchall())
-        return Estimate(rows * max(row_bytes, len(self._schema.columns) * _BYTES_PER_VALUE), rows)
+        return Estimate(rows * max(row_bytes, len(columns) * _BYTES_PER_VALUE), rows)
 
     def shares(self, parts: int) -> list[str]:
         """Sessions cannot share a snapshot, so only the key, which a row keeps, gives each row once."""

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -17,6 +18,7 @@ from popetl.model.types import Kind, Quirk
 if TYPE_CHECKING:
     from popetl.connectors.mysql.connector import MysqlConnector
 
+log = logging.getLogger("popetl")
 _GRACE_SECONDS = 0.3
 _A_WEEK = 604_800
 _TYPE = re.compile(
@@ -34,8 +36,11 @@ class MysqlTable(SqlTable):
         alive, working = (f"'popetl {role} {self.digest[:40]}'" for role in ("alive", "working"))
         with closing(type(self.connector)(self.connector.connection)) as idle:
             require_lock(lambda: bool(idle.value(f"SELECT GET_LOCK({alive}, 0)")), self.label, _GRACE_SECONDS)
-            if not self.connector.value(f"SELECT GET_LOCK({working}, {_A_WEEK})"):
-                raise Interrupted
+            if not self.connector.value(f"SELECT GET_LOCK({working}, 1)"):
+                holder = self.connector.value(f"SELECT IS_USED_LOCK({working})")
+                log.warning("%s: waiting for the server to finish session %s, of a run that died", self.label, holder)
+                if not self.connector.value(f"SELECT GET_LOCK({working}, {_A_WEEK})"):
+                    raise Interrupted
             try:
                 yield
             finally:

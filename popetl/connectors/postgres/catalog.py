@@ -37,6 +37,19 @@ JOIN pg_attribute AS parent ON parent.attrelid = confrelid AND parent.attnum = t
 WHERE contype = 'f' AND confrelid = {} ORDER BY 1, 2, 3, at"""
 
 
+_CASCADES = """
+WITH RECURSIVE links (above, below) AS (
+  SELECT inhparent, inhrelid FROM pg_inherits
+  UNION ALL
+  SELECT ev_class, refobjid FROM pg_rewrite JOIN pg_depend ON objid = pg_rewrite.oid
+  WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass AND ev_type = '1'
+), beneath (relation) AS (
+  SELECT {0}::oid UNION SELECT below FROM links JOIN beneath ON above = relation
+)
+SELECT DISTINCT conrelid::regclass::text FROM pg_constraint JOIN beneath ON confrelid = relation
+WHERE contype = 'f' AND confdeltype IN ('c', 'n', 'd') AND conparentid = 0 AND relation <> {0}"""
+
+
 def oid_of(table: TableName) -> str:
     return f"to_regclass({DIALECT.literal(DIALECT.table(table))})"
 
@@ -106,3 +119,9 @@ class PostgresCatalog(Catalog):
 
     def references(self, table: TableName) -> list[Reference]:
         return references_from(self.connector.rows(_REFERENCES.format(oid_of(table))))
+
+    def cascades_beneath(self, table: TableName) -> list[str]:
+        oid = oid_of(table)
+        if not self.connector.value(f"SELECT relkind = 'v' OR relhassubclass FROM pg_class WHERE oid = {oid}"):
+            return []
+        return [name for (name,) in self.connector.rows(_CASCADES.format(oid))]

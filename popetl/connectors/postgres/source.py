@@ -1,8 +1,11 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from popetl.connectors.base import Estimate
 from popetl.connectors.postgres.catalog import oid_of
 from popetl.connectors.sql.source import SqlSource, ranges
+from popetl.model.schema import Column
 
 _SCANS_PAGE_RANGES = 140000
 
@@ -14,8 +17,9 @@ class PostgresSource(SqlSource):
         size = f"pg_relation_size({oid_of(self.table)}) / current_setting('block_size')::int"
         return int(self.connector.value(f"SELECT {size}"))
 
-    def estimate(self) -> Estimate:
-        plan = self.connector.value(f"EXPLAIN (FORMAT json) {self.select('*')}")[0]["Plan"]
+    def estimate(self, columns: Sequence[Column]) -> Estimate:
+        query = self.select(self.dialect.names(column.name for column in columns))
+        plan = self.connector.value(f"EXPLAIN (FORMAT json) {query}")[0]["Plan"]
         return Estimate(int(plan["Plan Rows"] * plan["Plan Width"]), int(plan["Plan Rows"]))
 
     def shares(self, parts: int) -> list[str]:

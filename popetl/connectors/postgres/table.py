@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from popetl.connectors.base import Write
 from popetl.connectors.filelock import require_lock
 from popetl.connectors.postgres.catalog import oid_of
 from popetl.connectors.postgres.views import around_views
@@ -35,6 +36,13 @@ class PostgresTable(SqlTable):
             yield
         finally:
             self.connector.tidy(f"SELECT pg_advisory_unlock({key})")
+
+    def must_stage(self, write: Write) -> bool:
+        # COPY takes neither.
+        oid = oid_of(self.table)
+        return bool(
+            self.connector.value(f"SELECT relkind = 'v' OR row_security_active(oid) FROM pg_class WHERE oid = {oid}")
+        )
 
     def stage_preparation(self, stage: TableName, keys: Sequence[Column]) -> list[str]:
         # A small sample tells the planner enough.

@@ -46,6 +46,10 @@ class Catalog(ABC):
     def references(self, table: TableName) -> list[Reference]:
         """The foreign keys that refer to the table."""
 
+    def cascades_beneath(self, table: TableName) -> list[str]:
+        """The tables that a DELETE here could change through a foreign key to a partition, or to a view's table."""
+        return []
+
     def resolve(self, written: str) -> TableName:
         """The table's own spelling if it exists, else where it would be created."""
         parsed = self.dialect.parse_table(written)

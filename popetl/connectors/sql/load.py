@@ -12,6 +12,7 @@ from popetl.connectors.sql.connector import SqlConnector
 from popetl.connectors.sql.publish import Publisher
 from popetl.connectors.sql.stage import Stage
 from popetl.dialects.sql import TableName
+from popetl.model.errors import StepError
 from popetl.model.schema import Column
 from popetl.model.state import TargetState
 
@@ -40,6 +41,11 @@ class SqlLoad(Load):
         self._stage: Stage | None = None
         deletes = write.replace or (write.merge is not None and write.merge.delete_missing)
         self._references = self._connector.catalog.references(table.table) if deletes else []
+        if deletes and (children := self._connector.catalog.cascades_beneath(table.table)):
+            raise StepError(
+                f"deleting its rows could change {children[0]}, which refers to a table beneath it; "
+                'load that table itself, or use a "merge"'
+            )
         in_sql = write.merge or write.where or write.window or write.seq or self._references
         with ExitStack() as cleanup:
             cleanup.enter_context(self._connector.loading(write.columns))

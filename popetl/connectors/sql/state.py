@@ -5,7 +5,7 @@ from __future__ import annotations
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.dialects.sql import TableName
 from popetl.model import types
-from popetl.model.errors import ConnectionLost, StepError
+from popetl.model.errors import ConnectionLost, Denied, StepError
 from popetl.model.schema import Column, Schema
 from popetl.model.state import STATE_VERSION, TargetState, require_known_version
 
@@ -46,9 +46,15 @@ class StateStore:
     def read(self) -> TargetState | None:
         if not self.exists():
             return None
-        parts = self._connector.rows(
-            f"SELECT version, state FROM {self._table} WHERE target = {self._target} ORDER BY part"
-        )
+        try:
+            parts = self._connector.rows(
+                f"SELECT version, state FROM {self._table} WHERE target = {self._target} ORDER BY part"
+            )
+        except Denied as error:
+            raise Denied(
+                f"{error}. Each load must keep the positions there true, so grant this account SELECT, INSERT and "
+                f"DELETE on {self._table}"
+            ) from None
         if not parts:
             return None
         place = f"the entry for {self._target} in _popetl_state"

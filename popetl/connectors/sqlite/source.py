@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from popetl.connectors.base import Estimate
 from popetl.connectors.sql.source import SqlSource
 from popetl.model import types
 from popetl.model.errors import StepError
-from popetl.model.schema import Schema
+from popetl.model.schema import Column, Schema
 from popetl.model.types import DataType, Kind
 
 _BYTES_PER_VALUE = 10
@@ -38,12 +38,12 @@ class SqliteSource(SqlSource):
         )
         return replace(self._schema, columns=tuple(columns))
 
-    def estimate(self) -> Estimate:
+    def estimate(self, columns: Sequence[Column]) -> Estimate:
         size = Path(self.connector.connection.database or "").stat().st_size
         if self.table is None:
             return Estimate()
         rows = self.connector.value(self.select("COUNT(*)"))
-        return Estimate(min(size, rows * len(self._schema.columns) * _BYTES_PER_VALUE), rows)
+        return Estimate(min(size, rows * len(columns) * _BYTES_PER_VALUE), rows)
 
     def shares(self, parts: int) -> list[str]:
         # This session's read lock keeps writers out, so workers see what it sees; not so with a log.

@@ -159,7 +159,9 @@ def _explaining_duplicates(write: Write) -> Iterator[None]:
     try:
         yield
     except StepError as error:
-        if write.replace or write.merge or not re.search(r"(?i)duplicate (key|entry)|unique constraint", str(error)):
+        if write.replace or not re.search(r"(?i)duplicate (key|entry)|unique constraint", str(error)):
             raise
         cure = 'This load only adds rows; "merge" updates those that come again'
+        if write.merge:
+            cure = "A merge matches its own keys exactly, unlike an index on other columns or one that ignores case"
         raise StepError(f"{str(error).rstrip('.')}. {cure}") from None

@@ -49,7 +49,7 @@ class Reading:
             self.portions.append(Portion(part.cut(self._named, 1), edge.sift) if edge else Portion(self._slices(part)))
 
     def _slices(self, source: FilteringSource) -> list[Slice]:
-        estimate = source.estimate()
+        estimate = source.estimate(self._columns)
         self.expected_rows = estimate.rows
         count = slice_count(estimate, self._processes)
         is_small = count == 1 and estimate.rows is not None
