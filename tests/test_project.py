@@ -87,9 +87,12 @@ def test_a_classic_job(work, sqlite, classic):
 
 def test_types_convert_with_no_connection():
     columns = [("a", "int unsigned"), ("b", "varchar(40)"), ("c", "datetime(3)"), ("d", "decimal(65,30)")]
+    columns += ("e", "float(53)"), ("f", "[nvarchar](5)")
     assert mapper.sourceToTargetDataTypes("mysql", "postgres", columns) == [
         ("a", "bigint"),
         ("b", "varchar(40)"),
         ("c", "timestamp(3)"),
         ("d", "numeric(65,30)"),
+        ("e", "double precision"),
+        ("f", "varchar(5)"),
     ]

@@ -21,9 +21,9 @@ def sourceToTargetDataTypes(srcType: str, trgType: str, srcColumns: Iterable[tup
     converted = []
     for name, spelling in srcColumns:
         try:
-            data_type = source.declared(spelling)
+            data_type = source.declared(str(spelling))
         except ValueError as error:
-            data_type = source.read(spelling)
+            data_type = source.read(str(spelling))
             if data_type.kind in (Kind.OTHER, Kind.UNKNOWN):
                 raise ConfigError(f"the column {name!r}: {error}") from None
         converted.append((name, str(target.choose(data_type))))
@@ -34,4 +34,6 @@ def _dialect(written: str) -> Dialect:
     try:
         return dialects.get(connection_type(written.rstrip("0123456789")))
     except (Unusable, ValueError) as error:
-        raise ConfigError(f"a connection {written!r}: {error}") from None
+        raise ConfigError(
+            f"the system {written!r} {error}" if isinstance(error, Unusable) else f"unknown system {written!r}"
+        ) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -74,6 +75,15 @@ _loading = _flags(
 
 
 class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        wants_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            if wants_json:
+                click.echo(json.dumps({"ok": False, "steps": [], "errors": [error.format_message()]}))
+            raise
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _NOT_YET:
             raise click.UsageError(f"{cmd_name} is not supported by this version of popetl")

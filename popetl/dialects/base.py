@@ -48,8 +48,8 @@ class Dialect:
             raise ValueError(f"the type {spelling!r} has too many numbers in its brackets") from None
         except ValueError as error:
             raise ValueError(f"the type {spelling!r} cannot be: {error}") from None
-        foreign_size = re.search(r"(?i)max|\*|\d\s+(char|byte)", spelling)
-        if name in self.types and not foreign_size and self.accepts(spelling, meaning):
+        is_foreign = re.search(r"(?i)^\[|max|\*|\d\s+(char|byte)", spelling)
+        if name in self.types and not is_foreign and self.accepts(spelling, meaning):
             return self.read(" ".join(spelling.split()))
         return meaning
 

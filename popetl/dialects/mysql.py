@@ -25,7 +25,9 @@ _STRINGS = (Kind.TEXT, Kind.BINARY, Kind.JSON)
 def _floating(plain: DataType) -> Reader:
     def read(precision: int | None = None, scale: int | None = None) -> DataType:
         # FLOAT(7,2) rounds to two places.
-        return plain if scale is None else replace(plain, scale=scale)
+        if scale is not None:
+            return replace(plain, scale=scale)
+        return types.DOUBLE if (precision or 0) > 24 else plain
 
     return read
 
@@ -45,7 +47,7 @@ class Mysql(SqlDialect):
         ("year", DataType(Kind.INTEGER, low=1901, high=2155)),
         ("decimal, decimal unsigned", decimal),
         ("float, float unsigned", _floating(types.REAL)),
-        ("double, double unsigned", _floating(types.DOUBLE)),
+        ("double, double unsigned, real", _floating(types.DOUBLE)),
         ("varchar", varying),
         ("char", fixed),
         *((f"{size}text", types.text(length, Unit.BYTES) if length else types.TEXT) for size, length in _SIZES.items()),

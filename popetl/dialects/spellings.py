@@ -20,7 +20,7 @@ _SPELLING = re.compile(
 
 def split_spelling(spelling: str) -> tuple[str, tuple[int, ...]] | None:
     """'Timestamp(3) with time zone' gives ('timestamp with time zone', (3,))."""
-    match = _SPELLING.fullmatch(" ".join(spelling.lower().split()))
+    match = _SPELLING.fullmatch(" ".join(re.sub(r"^\[(\w+)\]", r"\1", spelling).lower().split()))
     if match is None:
         return None
     head, first, second, tail = match.groups()
@@ -90,6 +90,8 @@ COMMON = table(
     ("real, float4, binary_float, single", types.REAL),
     ("double, double precision, float8, binary_double", types.DOUBLE),
     ("varchar, nvarchar, varchar2, nvarchar2, character varying, string, long varchar, v, nv", varying),
+    ("sysname", types.text(128)),
+    ("rowversion", types.binary(8)),
     ("char, nchar, character, bpchar", fixed),
     ("text, ntext, tinytext, mediumtext, longtext, clob, nclob, cblob, long, memo, xml, citext", types.TEXT),
     ("binary, varbinary, raw, long varbinary, varbyte", lambda length=None: types.binary(length)),

@@ -90,7 +90,8 @@ class SqlDialect(Dialect):
 
     def subquery(self, query: str) -> str:
         # The line breaks keep a closing comment from swallowing the bracket.
-        return "(\n" + re.sub(r";(?:\s|;|--[^\n']*(?=\n|$))*$", "", query.strip()) + "\n)"
+        statement = re.sub(r"(?i)\n[ \t]*go$", "", query.strip())
+        return "(\n" + re.sub(r";(?:\s|;|--[^\n']*(?=\n|$))*$", "", statement) + "\n)"
 
     def exact(self, expression: str, data_type: DataType) -> str:
         """A form in which two values are equal only if they are the same, whatever the collation."""

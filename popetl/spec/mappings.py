@@ -87,7 +87,7 @@ class MappingReader:
         elif not isinstance(written, Object):
             self._problems.add(name, f"each step must be an object, such as {_A_STEP}")
         elif step := self._step(written):
-            yield step
+            yield from _defining_and_merging(step)
 
     def _step(self, written: Object) -> Step | None:
         known = len(self._problems.errors)
@@ -220,6 +220,7 @@ class MappingReader:
                 if key in read
             },
         )
+        step = _without_seq(step)
         if step.only_merges and not (merge and merge.table):
             raise ValueError('the source is the target; name another target, or add a "merge" with a table')
         if source and source.covers(target) and not step.only_merges:
@@ -228,6 +229,25 @@ class MappingReader:
             self._problems.add(step.place, conflict)
         _check_structure(step, dialects.get(target.connection.type))
         return step
+
+
+def _defining_and_merging(step: Step) -> Iterator[Step]:
+    """One with a target, its columns and a table to merge it into is two steps."""
+    if not isinstance(step, MappingStep) or step.source or not step.landing:
+        yield step
+        return
+    yield replace(step, name=step.target.object, named=False, target=step.landing, merge=None, seq=None, indexes=())
+    yield replace(step, source=step.landing, entries=(), all_columns=True)
+
+
+def _without_seq(step: MappingStep) -> MappingStep:
+    """An entry that only gives the type of the `seq` column reads nothing."""
+    for entry in step.entries:
+        is_bare = not (entry.source or entry.calls or entry.calculation)
+        if step.seq and is_bare and entry.name.casefold() == step.seq.column.casefold():
+            others = tuple(other for other in step.entries if other is not entry)
+            return replace(step, entries=others, seq=replace(step.seq, type=entry.type or step.seq.type))
+    return step
 
 
 def _exec_step(read: dict[str, Any], common: dict[str, Any]) -> ExecStep:

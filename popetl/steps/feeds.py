@@ -46,8 +46,8 @@ def _feed(entry: Entry, step: MappingStep, source: Schema, in_order: Iterator[st
     found = match_name(wanted, source.names) or match_name(wanted.strip("\"' "), source.names)
     if found is None and entry.source is None and source.positional and not ignores_values(entry.calls):
         found = next(in_order, None)
-    if found is None and entry.source and step.source.query:
-        found = _behind_alias(entry, step, source)
+    if found is None and entry.source:
+        found = behind_alias(entry, step, source)
     if found is None and (entry.source or not entry.optional):
         raise StepError(
             f"{entry.place}: the source {step.source} has no column {wanted!r}; {suggest(wanted, source.names)}"
@@ -55,11 +55,12 @@ def _feed(entry: Entry, step: MappingStep, source: Schema, in_order: Iterator[st
     return found
 
 
-def _behind_alias(entry: Entry, step: MappingStep, source: Schema) -> str | None:
+def behind_alias(entry: Entry, step: MappingStep, source: Schema) -> str | None:
     from popetl.sqltext.lexer import LEXICONS
     from popetl.sqltext.queries import aliases_of
 
-    assert step.source is not None
+    if step.source is None or not step.source.query:
+        return None
     aliases = aliases_of(entry.source or "", step.source.query, LEXICONS[step.source.connection.type])
     return match_name(match_name(entry.name, aliases) or aliases[0], source.names) if aliases else None
 

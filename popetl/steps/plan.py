@@ -15,7 +15,7 @@ from popetl.model.types import DataType, Kind
 from popetl.spec.steps import Entry, MappingStep, Template
 from popetl.steps.context import RunContext
 from popetl.steps.endpoints import with_params
-from popetl.steps.feeds import fed_entries
+from popetl.steps.feeds import behind_alias, fed_entries
 from popetl.steps.filtering import FilteredSource
 from popetl.transform.registry import Chain, Given, bind, reads_text
 
@@ -61,8 +61,8 @@ class Plan:
     source: FilteringSource
     # The source's columns as its batches bring them.
     schema: Schema
-    # Those that a calculation, a condition or a position uses, with the types in which they compare.
-    typed: Mapping[str, Column]
+    # Those of `inc` and `partition`, by their names as written, with the types in which they compare.
+    cursors: Mapping[str, Column]
     warnings: tuple[str, ...]
 
     @property
@@ -80,14 +80,6 @@ class Plan:
         copies = {field.copied.name: field.name for field in reversed(self.fields) if field.copied}
         found = tuple(copies.get(name) for name in source_names)
         return () if None in found else tuple(filter(None, found))
-
-    def cursor(self, name: str) -> Column:
-        """The column that `inc` or `partition` names, by its name in the source or in the target."""
-        if found := match_name(name, self.typed):
-            return self.typed[found]
-        field = self.fields[self.names.index(match_name(name, self.names) or "")]
-        assert field.source is not None
-        return self.typed[field.source.name]
 
 
 class Planner:
@@ -111,7 +103,8 @@ class Planner:
         if not isinstance(source, FilteringSource):
             condition = self._expression(self._condition, typed, self._step.place, is_condition=True)
             source = FilteredSource(source, schema, condition)
-        return Plan(fields, source, schema, typed, (*self._source.warnings, *self._unfed()))
+        cursors = {name: typed[self._cursor(name)] for name in self._step.cursors}
+        return Plan(fields, source, schema, cursors, (*self._source.warnings, *self._unfed()))
 
     def _declared(self, entry: Entry) -> DataType | None:
         return self._dialect.declared(entry.type) if entry.type else None
@@ -147,11 +140,17 @@ class Planner:
     def _compared(self) -> list[str]:
         step = self._step
         names = [name for entry in self._entries for name in self._reads(entry.calculation, entry.place)]
+        return [*names, *map(self._cursor, step.cursors), *self._reads(self._condition, step.place)]
+
+    def _cursor(self, name: str) -> str:
+        """It may go by its name in the source, in the target, or behind a query's alias."""
         feeds = {entry.name.casefold(): entry.source for entry in self._entries}
-        for name in step.cursors:
-            known = match_name(name, self._schema.names) or feeds.get(name.casefold())
-            names.append(known or self._source_name(name, step.place))
-        return [*names, *self._reads(self._condition, step.place)]
+        known = match_name(name, self._schema.names) or feeds.get(name.casefold())
+        return (
+            known
+            or behind_alias(Entry(name, name), self._step, self._schema)
+            or self._source_name(name, self._step.place)
+        )
 
     def _settle(self, bound: Mapping[str, DataType | None]) -> tuple[dict[str, Column], Schema]:
         hints: dict[str, DataType | None] = {}

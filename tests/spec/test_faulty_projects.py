@@ -98,3 +98,4 @@ def test_steps_that_wait_for_each_other(work):
 )
 def test_bad_usage(work, arguments, message):
     assert message in work.fails(*arguments, code=2)
+    assert message in work.cli(*arguments, "--json", code=2).json["errors"][0]

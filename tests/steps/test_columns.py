@@ -65,8 +65,10 @@ def test_a_file_with_no_header_feeds_entries_in_order(mapped):
 
 def test_s_may_name_the_expression_behind_an_alias(mapped, sqlite):
     sqlite.make("t", "BUDAT TEXT", [("20260131",)])
-    query = ["sqlite", ["SELECT t.BUDAT AS Other,", "BUDAT AS PostDate FROM t;"]]
-    assert mapped("", query=query, stt={"PostDate": {"s": "BUDAT", "f": "fDCast()"}}) == [{"PostDate": "2026-01-31"}]
+    query = ["sqlite", ["SELECT t.BUDAT AS Other,", "BUDAT AS PostDate FROM t;", "GO"]]
+    assert mapped(
+        "", query=query, partition={"column": "BUDAT", "agg": "m"}, stt={"PostDate": {"s": "BUDAT", "f": "fDCast()"}}
+    ) == [{"PostDate": "2026-01-31"}]
 
 
 @pytest.mark.parametrize(

@@ -140,3 +140,12 @@ def test_a_key_that_stands_in_the_way_is_explained(feed, db, work):
     feed("id\n1\n", primary_key=["id"]).cli("load")
     assert '"merge" updates' in work.fails("load", "--append")
     assert "primary key of db:t forbids" in feed("id\n1\n", merge={"history": True}).fails("run")
+
+
+def test_a_definition_with_a_merge_also_merges(work, db):
+    columns = {"key": "bint", "id": "i", "v": "v(5)"}
+    work.steps({"tar": ["db", "landed"], "col": columns, "seq": ["key"], "merge": ["final", ["id"]]}).cli("map")
+    db.insert("landed", [(7, "a")])
+    work.cli("load")
+    assert db.all("final") == [(1, 7, "a")]
+    assert not any(step["sql"] for step in work.cli("map", "--json").json["steps"])

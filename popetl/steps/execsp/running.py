@@ -53,13 +53,14 @@ def run_script(step: ScriptStep, context: RunContext, result: StepResult) -> Non
         session = connector.script(notify)
         script = _script(step, context, session.lexicon)
         runner = _Runner(script, session, context.say, notify, wraps=not script.survey(session.controls_transactions))
-        line = 1
+        line, changed = 1, 0
         for part in script.parts():
             context.require_running()
             line = part.line
-            result.rows_written += runner.run(part)
+            changed += runner.run(part)
         context.require_running()
         runner.finish(line)
+        result.rows_written = changed
 
 
 class _Runner:

@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"-?[\d.]+(?:e[+-]?\d+)?")
 
 class Cursor:
     def __init__(self, inc: Incremental, plan: Plan, reading: Connector) -> None:
-        column = plan.cursor(inc.column)
+        column = plan.cursors[inc.column]
         if column.type.kind in _UNORDERED:
             raise StepError(f'"inc" needs a column of dates, numbers or text, and {column.name!r} is {column.type}')
         self.all = Span(column.name, column.type)

@@ -26,7 +26,7 @@ class Periods:
         self._period = partition.period
         self._plan = plan
         self._reading = reading
-        column = plan.cursor(partition.column)
+        column = plan.cursors[partition.column]
         self._all = Span(column.name, column.type)
         # Text and numbers show by a value how they spell a day.
         self._sample = "" if column.type.kind in MOMENTS else self._extreme(plan.source, greatest=True)
