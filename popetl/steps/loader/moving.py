@@ -17,14 +17,16 @@ from popetl.steps.loader.transfer import Moved, Transfer
 from popetl.steps.pipeline import Nulled
 
 _SLICE_BYTES = 16 << 20
-_MOST_SLICES = 2000
+_LEAST_SLICES, _MOST_SLICES = 3, 2000
 _BATCHES_AHEAD = 2
 
 
 def slice_count(estimate: Estimate, processes: int) -> int:
-    """One, unless workers would win back their start. The fewer they are, the longer that takes."""
-    count = estimate.size // max(int(os.environ.get("POPETL_SLICE_BYTES") or _SLICE_BYTES), 1)
-    return min(count, _MOST_SLICES) if count >= max(24 // processes, 3) else 1
+    """One, unless workers would beat this process's own threads, which can keep two cores busy."""
+    given = int(os.environ.get("POPETL_SLICE_BYTES") or 0)
+    count = estimate.size // (given if given > 0 else _SLICE_BYTES)
+    least = _LEAST_SLICES if given else max(512 // processes**3, _LEAST_SLICES)
+    return min(count, _MOST_SLICES) if count >= least else 1
 
 
 @dataclass(frozen=True)
