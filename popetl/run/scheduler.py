@@ -112,10 +112,10 @@ class Scheduler:
             listener.finished(node.step, result)
 
 
-def _exclusive_databases(step: Step) -> tuple[set[object], set[object]]:
+def _exclusive_databases(step: Step) -> tuple[set[tuple[object, ...]], set[tuple[object, ...]]]:
     """Those that it reads and writes, of the kind where a writer shuts all others out."""
     read = [step.source.connection] if isinstance(step, MappingStep) and step.source else []
     written = [step.target.connection] if isinstance(step, MappingStep) else []
     written += [step.connection] if isinstance(step, ScriptStep) else []
     reads, writes = ({c.address for c in connections if is_exclusive(c.type)} for connections in (read, written))
-    return set(reads), set(writes)
+    return reads, writes

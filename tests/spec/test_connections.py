@@ -32,7 +32,7 @@ def test_a_password_works_in_every_form_and_appears_nowhere(account, work, monke
         (db.url_for(user, quote(PASSWORD, safe="")), 0),
         (db.url_for(user, "${SECRET}"), 0),
         ({"type": db.kind, "url": f"host=127.0.0.1, port={port}, user={user}, passwd=${{SECRET}}, db={db.name}"}, 0),
-        (db.url_for(user, PASSWORD + "x") + "_no_such_database", 1),
+        (db.url_for(user, PASSWORD + "x"), 1),
         (f"{db.kind}://{user}:{PASSWORD}@127.0.0.1:port/db", 2),
         (f"{db.kind}:/{user}:{PASSWORD}@127.0.0.1/db", 2),
     ]

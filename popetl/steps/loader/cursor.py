@@ -22,6 +22,8 @@ from popetl.values.convert import convert
 _UNORDERED = (Kind.BOOLEAN, Kind.JSON, Kind.OTHER, Kind.UUID, Kind.BINARY)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d.*")
 _COMPACT = re.compile(r"\d{8}|\d{14}")
+# The spellings of a day that sort as days do.
+DATED = re.compile(f"{_ISO.pattern}|{_COMPACT.pattern}")
 _NUMBER = re.compile(r"-?[\d.]+(?:e[+-]?\d+)?")
 
 
@@ -52,7 +54,7 @@ class Cursor:
     def check(self, position: str, now: datetime, warn: Callable[[str], None]) -> None:
         """A position that no row can pass would end the loading for good."""
         name, kind = self.all.column, self.all.type.kind
-        is_dated = _ISO.fullmatch(position) or _COMPACT.fullmatch(position)
+        is_dated = DATED.fullmatch(position)
         if kind is Kind.TEXT and self._means_dates and not is_dated:
             raise self._unordered(f"{position!r:.80}, not dates that start with their year")
         if (kind in NUMBERS and not _NUMBER.fullmatch(position)) or (kind in MOMENTS and not is_dated):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import closing
 from dataclasses import replace
 from datetime import date, timedelta
@@ -14,11 +13,11 @@ from popetl.model.errors import StepError
 from popetl.model.modes import Partition, Span
 from popetl.model.schema import Column
 from popetl.model.types import MOMENTS, DataType
+from popetl.steps.loader.cursor import DATED
 from popetl.steps.plan import Plan
 
 # Past this, a slice takes several periods.
 _MOST_SLICES = 400
-_DATED = re.compile(r"\d{4}-\d\d-\d\d.*|\d{8}|\d{14}")
 
 
 class Periods:
@@ -35,7 +34,7 @@ class Periods:
             self._first = date.fromisoformat(partition.start)
         elif partition.start is not None:
             self._first = self._beginning(max(self._number(today) + partition.start, self._number(date.min)))
-        if self._sample and not _DATED.fullmatch(self._sample):
+        if self._sample and not DATED.fullmatch(self._sample):
             raise StepError(
                 f'"partition" needs dates, as 2026-01-31 or 20260131, and {column.name!r} holds {self._sample!r:.80}'
             )

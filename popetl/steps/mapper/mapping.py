@@ -78,8 +78,10 @@ class _TableMapper:
                 return
             source = empty_source(self._step, None, target.dialect)
         planner = Planner(self._step, source, target.dialect, context)
-        fitting = _fitting(planner.plan(existing), existing, reading) if existing else None
-        plan = planner.plan(fitting)
+        plan = planner.plan(existing)
+        fitting = _fitting(plan, existing, reading) if existing else None
+        if fitting != existing:
+            plan = planner.plan(fitting)
         plan.source.close()
         for warning in plan.warnings:
             context.warn(self._result, warning)
