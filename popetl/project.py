@@ -113,6 +113,12 @@ class Project:
         )
         return self._execute("exec", context, problems, None, None)
 
+    def verify(
+        self, *, append: bool = False, sources: Names = None, targets: Names = None, params: Params = None
+    ) -> RunResult:
+        """Compares each source, as its mapping transforms it, with its target. A difference fails its step."""
+        return self._perform("verify", sources, targets, params, append=append)
+
     def status(self, *, sources: Names = None, targets: Names = None) -> list[StepStatus]:
         """The last result of each step and of each script that `exec` has run, from the local ledger."""
         problems = Problems()
@@ -172,6 +178,8 @@ class Project:
     ) -> RunResult:
         nodes, chosen = self._plan(context, problems, sources, targets)
         problems.raise_if_any()
+        if command == "verify":  # a difference in one table says nothing of the next
+            nodes = chosen = [Node(node.step) for node in chosen]
         actions = {node: action for node in chosen if (action := action_for(command, node.step, context))}
         with ExitStack() as stack:
             stack.enter_context(closing(context))

@@ -12,7 +12,7 @@ import click
 from popetl.cli.session import perform
 
 Command = Callable[..., None]
-_NOT_YET = ("verify", "rejects", "init", "discover", "copy", "report", "schema")
+_NOT_YET = ("rejects", "init", "discover", "copy", "report", "schema")
 
 
 def _params(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
@@ -133,6 +133,14 @@ def run(**options: Any) -> None:
 def exec_scripts(**options: Any) -> None:
     """Run SQL files and folders, by priority."""
     perform("exec", **options)
+
+
+@commands.command(epilog="Example: popetl verify -c configs --target orders")
+@click.option("--append", is_flag=True, help="Allow for the old rows that load --append has kept.")
+@_flags(_choosing, _param, _common)
+def verify(**options: Any) -> None:
+    """Compare each source with its target, value by value."""
+    perform("verify", **options)
 
 
 @commands.command(epilog="Example: popetl validate -c configs --connect")

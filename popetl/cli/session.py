@@ -40,7 +40,7 @@ def perform(
             from popetl.project import Project
 
             project = Project(folder, processes=processes, scheduler=scheduler)
-            if command in ("load", "run", "exec") and sys.stderr.isatty() and not (quiet or dry_run):
+            if command in ("load", "run", "exec", "verify") and sys.stderr.isatty() and not (quiet or dry_run):
                 from popetl.cli.progress import progress_bars
 
                 project._listeners.append(stack.enter_context(progress_bars()))

@@ -28,6 +28,19 @@ ROW_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
+class Unread:
+    """A row that a reader could not make sense of."""
+
+    # "line 7 of orders.csv"
+    place: str
+    # It continues the sentence "the row ...", as in "has 3 field(s), not 2".
+    reason: str
+    # The whole row, as the source has it.
+    text: str
+    column: str | None = None
+
+
+@dataclass(frozen=True)
 class Batch:
     """Rows in flight.
 
@@ -40,6 +53,8 @@ class Batch:
     locate: Callable[[int], str] | None = None
     # Rows that the reader passed over as empty.
     skipped: int = 0
+    # See `Endpoint.sets_aside`. They are not among `data`.
+    unread: tuple[Unread, ...] = ()
 
 
 class Slice(ABC):

@@ -56,6 +56,8 @@ class Endpoint:
     where: str = ""
     # The connection's options, with the step's own on top.
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    # Of a source: a row that cannot be read comes in `Batch.unread`, and raises nothing.
+    sets_aside: bool = False
 
     @property
     def identity(self) -> tuple[Any, str]:

@@ -18,6 +18,10 @@ class StepResult:
     rows_updated: int = 0
     rows_deleted: int = 0
     rows_rejected: int = 0
+    # From `verify`.
+    rows_missing: int = 0
+    rows_extra: int = 0
+    rows_changed: int = 0
     seconds: float = 0.0
     error: str | None = None
     # The step failed because another run holds its target.
@@ -28,6 +32,12 @@ class StepResult:
     sql: list[str] = field(default_factory=list)
     # From `map`: one entry a table, with its action and each column's types.
     tables: list[dict[str, Any]] = field(default_factory=list)
+    # Each check's name, column, status and message.
+    checks: list[dict[str, Any]] = field(default_factory=list)
+    # From `verify`: the first rows that differ.
+    differences: list[dict[str, Any]] = field(default_factory=list)
+    # From `rejects`: the rows that are set aside.
+    rejects: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass

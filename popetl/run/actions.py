@@ -11,11 +11,19 @@ from popetl.steps.context import RunContext
 
 
 def action_for(command: str, step: Step, context: RunContext) -> Action | None:
+    if command == "verify":
+        return partial(_verify, step, context) if isinstance(step, MappingStep) and step.source else None
     if isinstance(step, ScriptStep) and command != "map":
         return partial(_script, step, context)
     if isinstance(step, MappingStep) and (step.source or command != "load"):
         return partial(_mapping, command, step, context)
     return None
+
+
+def _verify(step: MappingStep, context: RunContext, result: StepResult) -> None:
+    from popetl.steps.verify.verifying import verify_step
+
+    verify_step(step, context, result)
 
 
 def _script(step: ScriptStep, context: RunContext, result: StepResult) -> None:

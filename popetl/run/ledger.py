@@ -30,6 +30,7 @@ CREATE TABLE IF NOT EXISTS results (
 );
 PRAGMA user_version = {LEDGER_VERSION};
 """
+_NOT_RECORDED = ("sql", "tables", "differences", "rejects")
 _UNFINISHED = "it has not finished: it is still running, or it was killed"
 
 
@@ -76,7 +77,7 @@ class Ledger(Listener):
         self.finished(step, StepResult(result.name, "error", error=_UNFINISHED))
 
     def finished(self, step: Step, result: StepResult) -> None:
-        fields = {name: value for name, value in asdict(result).items() if name not in ("sql", "tables")}
+        fields = {name: value for name, value in asdict(result).items() if name not in _NOT_RECORDED}
         key, now = step_key(step), datetime.now().astimezone().isoformat(timespec="seconds")
         with self._guard, self._tolerating():
             if self._database:
@@ -101,7 +102,9 @@ def last_results(folder: Path) -> dict[str, StepStatus]:
         return found
     try:
         with closing(_open(folder / _FILE)) as database:
-            listed = "SELECT step, command, at, result FROM results WHERE command <> 'map' ORDER BY rowid"
+            listed = (
+                "SELECT step, command, at, result FROM results WHERE command NOT IN ('map', 'verify') ORDER BY rowid"
+            )
             for key, command, at, stored in database.execute(listed):
                 result = json.loads(stored)
                 if result["status"] != "success" and key in found:

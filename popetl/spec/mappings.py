@@ -32,13 +32,13 @@ _KEYS = aliases(
         "primary_key",
         "indexes",
         "on_change",
+        "on_error",
+        "max_rejects",
         "exec execsql esql",
     ),
     *_COMMON,
 )
 _LATER = (
-    "on_error",
-    "max_rejects",
     "checks",
     "transform",
     "id",
@@ -48,6 +48,7 @@ _LATER = (
     "type",
     "step_type",
 )
+_MAX_REJECTS = 100
 _A_STEP = '{"source": [connection, table], "target": [connection, table]}'
 
 
@@ -131,6 +132,12 @@ class MappingReader:
                 return checking.choice(value, what, ("append", "replace"))
             case "on_change":
                 return checking.choice(value, what, ("archive", "evolve", "fail"))
+            case "on_error":
+                return checking.choice(value, what, ("fail", "reject"))
+            case "max_rejects":
+                if (most := checking.whole(value, what)) < 0:
+                    raise ValueError(f"{what} cannot be negative")
+                return most
             case "primary_key" | "depends_on":
                 return checking.names(value, what)
             case "indexes" if value != "source":
@@ -219,6 +226,11 @@ class MappingReader:
             raise ValueError(f'a step needs a source and a target, as in {_A_STEP}, or a target and its "columns"')
         if merge and merge.table.casefold() == target.object.casefold():
             read["merge"] = merge = replace(merge, table="")
+        if source and read.get("on_error") == "reject":
+            source = replace(source, sets_aside=True)
+            fields["max_rejects"] = read.get("max_rejects", _MAX_REJECTS)
+        elif "max_rejects" in read:
+            self._problems.warnings.append(f'{fields["place"]}: "max_rejects" counts only with "on_error": "reject"')
         step = MappingStep(
             **{"name": target.object, **fields},
             source=source,

@@ -74,6 +74,8 @@ class MappingStep(Step):
     primary_key: tuple[str, ...] | None = None
     indexes: tuple[tuple[str, ...], ...] | Literal["source"] = ()
     on_change: OnChange | None = None
+    # None: a bad row fails the step.
+    max_rejects: int | None = None
 
     @property
     def connections(self) -> list[Connection]:

@@ -30,7 +30,7 @@ def kept(batch: Batch, mask: pa.Array) -> Batch:
     rows = pc.indices_nonzero(mask.fill_null(False))
     if len(rows) == len(batch.data):
         return batch
-    return Batch(batch.data.take(rows), batch.locate and partial(_locate, batch.locate, rows), batch.skipped)
+    return replace(batch, data=batch.data.take(rows), locate=batch.locate and partial(_locate, batch.locate, rows))
 
 
 def _locate(locate: Callable[[int], str], rows: pa.Array, row: int) -> str:

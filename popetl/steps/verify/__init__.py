@@ -1,0 +1,1 @@
+"""`verify`: compares a source, as its mapping transforms it, with its target."""
