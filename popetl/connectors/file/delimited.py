@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import partial, reduce
-from itertools import islice
+from collections.abc import Generator, Iterator, Sequence
+from functools import cached_property, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from popetl.connectors.base import BATCH_BYTES, ROW_BYTES, Batch
+from popetl.connectors.file.blocks import Block, Flaw, sound_ranges
+from popetl.connectors.file.flaws import NEVER_CLOSED, QUOTE_CURE, Sieve, line_end
 from popetl.connectors.file.layout import find_layout
-from popetl.connectors.file.reading import BOM, TOO_LONG, File, Part, Reader
-from popetl.connectors.file.syntax import Row
+from popetl.connectors.file.reading import BOM, TOO_LONG, UNNAMED, File, Part, Reader, is_text
 from popetl.model import types
-from popetl.model.errors import Miscut, StepError
+from popetl.model.errors import Miscut
 from popetl.model.schema import Column
 
 _FIRST_BYTES = 256 << 10
-_QUOTE_CURE = 'double each quote inside a quoted value, or set "quote" to "" if quotes mean nothing here'
 
 
 class DelimitedReader(Reader):
@@ -39,42 +38,78 @@ class DelimitedReader(Reader):
 
     def batches(self, columns: Sequence[Column], part: Part) -> Iterator[Batch]:
         places = [self.layout.names.index(column.name) for column in columns]
-        for offset, block in self._blocks(part):
-            data, skipped = self._parse(block, offset)
-            locate = partial(self._locate, offset, len(block))
-            for unnamed in data.columns[len(self.columns) :]:
-                if (row := pc.index(pc.not_equal(unnamed, ""), True).as_py()) >= 0:
-                    raise StepError(f"{locate(row)} has a value in a column with no name; name it in the header")
-            yield Batch(data.select(places), locate, skipped)
+        offset: int | None = part[0]
+        while offset is not None:
+            offset = yield from self._batches(places, offset, part[1])
 
-    def _blocks(self, part: Part) -> Iterator[tuple[int, bytes]]:
-        (offset, end), syntax, rest = part, self.layout.syntax, b""
+    def _batches(self, places: list[int], offset: int, end: int | None) -> Generator[Batch, None, int | None]:
+        """Returns where to go on, if an open quote made it read far ahead."""
+        syntax, rest = self.layout.syntax, b""
         with self.file.text(offset) as stream:
             while True:
                 # A small first block is quick to glance at, and lets the target start early.
                 wanted = max(_FIRST_BYTES if offset == self.layout.start else BATCH_BYTES, len(rest))
                 more = stream.read(wanted if end is None else min(wanted, end - offset - len(rest)))
                 if not more and not rest:
-                    return
-                text = rest + (more or b"\n")
+                    return None
+                text = rest + (more or b"\n" * (not rest.endswith(b"\n")))
                 # The line feed of a split CRLF would count as a line of its own.
-                size = syntax.whole_rows(text[:-1] if text.endswith(b"\r") else text)
+                text, held = (text[:-1], b"\r") if text.endswith(b"\r") else (text, b"")
+                size, flaws = syntax.whole_rows(text), None
+                if not size:
+                    size, flaws = self._past_broken_quote(text, offset, bool(more), is_cut=end is not None)
                 if size:
-                    yield offset, text[:size]
-                elif not syntax.may_become_a_row(text.removesuffix(b"\r")):
-                    raise self.file.problem(offset, f"has text after a closing quote; {_QUOTE_CURE}")
-                elif not more and end is not None:
-                    raise Miscut(self.file.name)
-                elif not more or len(text) > ROW_BYTES:
-                    long = f" or {TOO_LONG}" if more else ""
-                    raise self.file.problem(offset, f"opens a quote that is never closed{long}; {_QUOTE_CURE}")
-                offset, rest = offset + size, text[size:]
+                    yield self._batch(places, offset, text[:size], flaws)
+                offset, rest = offset + size, text[size:] + held
+                if flaws and len(rest) > 2 * BATCH_BYTES:
+                    return offset
 
-    def _parse(self, block: bytes, offset: int) -> tuple[pa.RecordBatch, int]:
+    def _past_broken_quote(self, text: bytes, offset: int, has_more: bool, *, is_cut: bool) -> tuple[int, list[Flaw]]:
+        """The text starts with a row that is unfinished or broken. A size of 0 asks for more."""
+        is_long = len(text) > ROW_BYTES
+        if is_long and (not self.file.sets_aside or line_end(text, 0) > ROW_BYTES):
+            raise self.file.problem(offset, f"{NEVER_CLOSED} or {TOO_LONG}; {QUOTE_CURE}")
+        if has_more and not is_long and self.layout.syntax.may_become_a_row(text):
+            return 0, []
+        is_all = is_long or not (has_more or is_cut)
+        size, flaws = self._sieve.sift(text, is_all=is_all, limit=min(len(text), 1 if is_long else 2 * BATCH_BYTES))
+        if not size and not has_more:
+            raise Miscut(self.file.name)
+        return size, flaws
+
+    @cached_property
+    def _sieve(self) -> Sieve:
+        return Sieve(self.layout.syntax, self.layout.width)
+
+    def _batch(self, places: list[int], offset: int, text: bytes, flaws: list[Flaw] | None) -> Batch:
+        """`flaws` is None for text that is well quoted and not yet sifted."""
+        parsed = self._parse(text) if flaws is None and is_text(text) else None
+        if parsed is None:
+            flaws = self._sieve.sift(text, is_all=True)[1] if flaws is None else flaws
+            flaws += self._undecodable(text, flaws)
+            parsed = self._parse(b"".join(text[start:end] for start, end in sound_ranges(flaws, len(text))))
+            assert parsed is not None
+        (data, skipped), flaws = parsed, flaws or []
+        block = Block(self.file, offset, text, self._rows, flaws, len(data))
+        if unnamed := [pc.not_equal(column, "").fill_null(False) for column in data.columns[len(self.columns) :]]:
+            is_astray = reduce(pc.or_, unnamed)
+            if astray := [block.flaw(row, UNNAMED) for row in pc.indices_nonzero(is_astray).to_pylist()]:
+                data = data.filter(pc.invert(is_astray))
+                block = Block(self.file, offset, text, self._rows, flaws + astray, len(data))
+        return Batch(data.select(places), block, skipped, block.unread())
+
+    def _undecodable(self, text: bytes, flaws: list[Flaw]) -> list[Flaw]:
+        ranges = (span for span in sound_ranges(flaws, len(text)) if not is_text(text[slice(*span)]))
+        rows = (row for span in ranges for row in self._sieve.rows(text, *span))
+        return [Flaw(start, end, self.file.wrong_encoding) for start, end in rows if not is_text(text[start:end])]
+
+    def _parse(self, block: bytes) -> tuple[pa.RecordBatch, int] | None:
+        """The rows, and how many empty ones it passed over. None if one is ragged."""
         layout, options = self.layout, self.file.options
         names = [str(at) for at in range(layout.width)]
+        if not block:
+            return pa.record_batch([pa.array([], pa.string())] * layout.width, names), 0
         blanks = f"{layout.syntax.delimiter} \t"
-        self.file.require_text(block, offset)
         guard = block.startswith(BOM)  # which here is part of a value
         try:
             table = csv.read_csv(
@@ -95,14 +130,15 @@ class DelimitedReader(Reader):
                 ),
             )
         except pa.ArrowInvalid:
-            self._require_even(block, offset)
-            raise
+            return None
         data = pa.record_batch([column.combine_chunks() for column in table.columns], names)
         if not self._skips_empty_rows or not all(column.null_count for column in data):
             return data, 0
         empty = reduce(pc.and_, (column.is_null() for column in data))
         if options.null and empty.true_count:  # a row of NULL markers was meant
-            empty = pa.array([not any(row.fields) for row in self._parsed_rows(block)])
+            empty = pa.array(
+                [self._is_empty(block[start:end]) for start, end in self._sieve.rows(block, 0, len(block))]
+            )
         return data.filter(pc.invert(empty)), empty.true_count
 
     @property
@@ -114,21 +150,14 @@ class DelimitedReader(Reader):
         """In a file of one column a blank line is NULL, unless NULL has a marker."""
         return bool(self.file.options.null) and self.file.options.empty_rows == "skip"
 
-    def _parsed_rows(self, block: bytes) -> Iterator[Row]:
-        width = self.layout.width
-        rows = (row for row in self.layout.syntax.rows(block) if len(row.fields) == width)
-        return (row for row in rows if width > 1 or row.fields[0] or not self._skips_blank_lines)
+    def _is_empty(self, row: bytes) -> bool:
+        return not row.strip(f"{self.layout.syntax.delimiter}\r\n".encode())
 
-    def _require_even(self, block: bytes, offset: int) -> None:
-        width, delimiter = self.layout.width, self.layout.syntax.delimiter
-        for row in self.layout.syntax.rows(block):
-            if row.filled and len(row.fields) != width:
-                cure = f"quote values that hold {delimiter!r}" if len(row.fields) > width else "complete or remove it"
-                raise self.file.problem(offset + row.offset, f"has {len(row.fields)} field(s), not {width}; {cure}")
-
-    def _locate(self, offset: int, size: int, row: int) -> str:
-        with self.file.text(offset) as stream:
-            rows = self._parsed_rows(stream.read(size))
-        kept = (row for row in rows if any(row.fields) or not self._skips_empty_rows)
-        found = next(islice(kept, row, None), None)
-        return f"line {self.file.line_at(offset + (found.offset if found else 0))} of {self.file.name}"
+    def _rows(self, text: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Those that `_parse` keeps."""
+        skips = self._skips_empty_rows if self.layout.width > 1 else self._skips_blank_lines
+        longest_empty = self.layout.width + 1 if skips else 0
+        rows = self._sieve.rows(text, start, end)
+        return (
+            (start, end) for start, end in rows if end - start > longest_empty or not self._is_empty(text[start:end])
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from popetl.connectors.file.options import FileOptions
 from popetl.model import types
 from popetl.model.types import DataType
-from popetl.values.arrow import all_true, require
+from popetl.values.arrow import all_true
 from popetl.values.formats import ISO_MOMENT, is_real_moment, number_pattern, to_iso, to_plain_number
 from popetl.values.text import all_match, matches
 
@@ -34,16 +35,16 @@ class Spelling:
     date_format: str = ""
 
     def standard(self, text: pa.Array) -> pa.Array:
+        """NULL where a number has its marks out of place."""
         if self.date_format:
             return pc.coalesce(to_iso(text, self.date_format), text)
-        if self.marks == _PLAIN:
-            return text
-        plain = to_plain_number(text, *self.marks)
-        require(
-            pc.or_(plain.is_valid(), text.is_null()),
-            f'is not a number with {self.marks[0]!r} as its decimal mark; check "decimal" and "thousands"',
+        return text if self.marks == _PLAIN else to_plain_number(text, *self.marks)
+
+    def complaint(self, value: str) -> str:
+        return (
+            f"has {value!r:.80}, which is not a number with {self.marks[0]!r} as its decimal mark; "
+            'check "decimal" and "thousands"'
         )
-        return plain
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ class Evidence:
     def see(self, values: pa.Array) -> bool:
         """Takes trimmed text without NULLs. False: they cannot be of this kind."""
         raise NotImplementedError
+
+    def plausible(self, values: pa.Array) -> pa.Array:
+        """Those that are of this kind in some spelling."""
+        return values
 
     def finding(self) -> Finding:
         raise NotImplementedError
@@ -110,6 +115,10 @@ class Numbers(Evidence):
             if not self._see_with(marks, values):
                 del self._digits[marks]
         return bool(self._digits)
+
+    def plausible(self, values: pa.Array) -> pa.Array:
+        spellings = (*(number_pattern(*marks) for marks in _MARKS), self._floats.replace(r"\.", "[.,]"))
+        return values.filter(matches(values, "|".join(spellings)))
 
     def _see_with(self, marks: tuple[str, str], values: pa.Array) -> bool:
         ordinary = matches(values, number_pattern(*marks))
@@ -184,6 +193,11 @@ class Moments(Evidence):
         self._shapes |= {name for name, pattern in shapes.items() if matches(iso, pattern).true_count}
         return all_true(is_real_moment(iso))
 
+    def plausible(self, values: pa.Array) -> pa.Array:
+        values = pc.unique(values)
+        found = (to_iso(values, form).is_valid() for form in self._formats)
+        return values.filter(reduce(pc.or_, found, pc.or_(is_real_moment(values), matches(values, _SHORT_YEAR))))
+
     def finding(self) -> Finding:
         if self._example and len(self._formats) != 1:
             cure = 'set "date_format" on the source, as in "%d/%m/%Y", or declare a text type'
@@ -199,12 +213,15 @@ class Moments(Evidence):
 class Profile:
     """One column's evidence, batch by batch."""
 
-    def __init__(self, *candidates: Evidence) -> None:
+    def __init__(self, *candidates: Evidence, passes_strays: bool = False) -> None:
         self.candidates = list(candidates)
+        self._passes_strays = passes_strays
         self._has_values = False
 
     def see(self, values: pa.Array) -> None:
         values = pc.ascii_trim_whitespace(values.drop_null())
+        for kind in self.candidates if self._passes_strays else ():
+            values = kind.plausible(values)
         if len(values):
             self._has_values = True
             # The first value alone rules out most kinds.

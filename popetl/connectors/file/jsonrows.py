@@ -5,17 +5,20 @@ from __future__ import annotations
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from operator import methodcaller
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popetl.connectors.base import ROW_BYTES, Batch
-from popetl.connectors.file.reading import BOM, TOO_LONG, File, Part, Reader
+from popetl.connectors.base import ROW_BYTES, Batch, Unread
+from popetl.connectors.file.blocks import Block, Flaw
+from popetl.connectors.file.reading import BOM, TOO_LONG, File, Part, Reader, is_text, shown
 from popetl.model import types
 from popetl.model.errors import StepError
 from popetl.model.schema import Column
@@ -28,6 +31,7 @@ _RECORDS = msgspec.json.Decoder(Record)
 _BLOCK_BYTES = 1 << 20
 _MOST_FIELDS = 5_000
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+_LINE = re.compile(rb"[^\n]+")
 _NOT_AN_OBJECT = "is not a JSON object, as each row must be"
 _TOO_DEEP = "is nested too deeply"
 
@@ -40,13 +44,17 @@ class JsonReader(Reader):
         self._rows = 0
         # The first characters of each field's values, which tell their JSON types.
         self._openings: dict[str, set[str]] = {}
-        for records, _ in self._records((0, None)):
+        # Once every row has proved sound, later passes need not look for repeated keys.
+        self._is_sound, is_sound = False, True
+        for records, _, unread in self._records((0, None)):
+            is_sound &= not unread
             self._rows += len(records)
             for name in dict.fromkeys(chain.from_iterable(records)):
                 if len(self._openings) > _MOST_FIELDS:
                     raise StepError(f"{file.name} has more than the {_MOST_FIELDS:,} fields that a file may have")
                 first = pc.unique(pc.binary_slice(_raw(records, name), 0, 1)).cast(pa.string())
                 self._openings.setdefault(name, set()).update(first.to_pylist())
+        self._is_sound = is_sound
         self.columns = tuple(Column(name, types.UNKNOWN) for name in self._openings)
 
     def openings(self, name: str) -> set[str]:
@@ -59,21 +67,53 @@ class JsonReader(Reader):
         return self.file.line_ranges(0, count if self.file.options.format == "jsonl" else 1)
 
     def batches(self, columns: Sequence[Column], part: Part) -> Iterator[Batch]:
-        for records, locate in self._records(part):
+        for records, locate, unread in self._records(part):
             arrays = [_values(_raw(records, column.name), column.type) for column in columns]
-            yield Batch(pa.record_batch(arrays, [column.name for column in columns]), locate)
+            yield Batch(pa.record_batch(arrays, [column.name for column in columns]), locate, unread=unread)
 
-    def _records(self, part: Part) -> Iterator[tuple[list[Record], Callable[[int], str]]]:
+    def _records(self, part: Part) -> Iterator[tuple[list[Record], Callable[[int], str], tuple[Unread, ...]]]:
         if self.file.options.format == "json":
             for lines, texts in elements(self.file):
+                rows = [text.encode(errors="surrogateescape") for text in texts]
+                records, reasons = self._decoded(rows, b"".join(rows))
                 locate = partial(_listed_line, self.file.name, lines)
-                yield _decoded([text.encode() for text in texts], locate), locate
+                unread = self.file.set_aside(Unread(locate(at), why, shown(rows[at])) for at, why in reasons.items())
+                kept = [line for at, line in enumerate(lines) if at not in reasons] if reasons else lines
+                yield records, partial(_listed_line, self.file.name, kept), unread
             return
-        for offset, block in self._line_blocks(part):
-            self.file.require_text(block, offset)
-            rows = list(filter(bytes.strip, block.removeprefix(BOM).split(b"\n")))
-            locate = partial(self._locate, offset, len(block))
-            yield _decoded(rows, locate), locate
+        for offset, text in self._line_blocks(part):
+            offset, text = offset + len(BOM) * text.startswith(BOM), text.removeprefix(BOM)
+            records, reasons = self._decoded(list(filter(bytes.strip, text.split(b"\n"))), text)
+            spans = list(_filled_lines(text, 0, len(text))) if reasons else []
+            flaws = [Flaw(*spans[at], reason) for at, reason in reasons.items()]
+            block = Block(self.file, offset, text, _filled_lines, flaws, len(records))
+            yield records, block, block.unread()
+
+    def _decoded(self, rows: list[bytes], joined: bytes) -> tuple[list[Record], dict[int, str]]:
+        """The rows that can be read, and why each other one cannot, by its place."""
+        with suppress(msgspec.DecodeError, RecursionError):
+            records = list(map(_RECORDS.decode, rows))
+            if self._is_sound or (is_text(joined) and _colons(records) == joined.count(b":")):
+                return records, {}
+        reasons = {at: reason for at, row in enumerate(rows) if (reason := self._reason(row))}
+        return [_RECORDS.decode(row) for at, row in enumerate(rows) if at not in reasons], reasons
+
+    def _reason(self, row: bytes) -> str | None:
+        if not is_text(row):
+            return self.file.wrong_encoding
+        try:
+            if _colons([_RECORDS.decode(row)]) == row.count(b":"):
+                return None
+            pairs = json.loads(row, object_pairs_hook=list, parse_int=len, parse_float=len)
+        except msgspec.ValidationError:
+            is_array = self.file.options.format == "jsonl" and row.lstrip().startswith(b"[")
+            return _NOT_AN_OBJECT + '; if the file is one array, set "format" to "json"' * is_array
+        except msgspec.DecodeError as error:
+            return f"is not valid JSON: {error}"
+        except RecursionError:
+            return _TOO_DEEP
+        ((key, copies),) = Counter(key for key, _ in pairs).most_common(1)
+        return f"has the key {key!r:.80} twice; keep one" if copies > 1 else None
 
     def _line_blocks(self, part: Part) -> Iterator[tuple[int, bytes]]:
         offset, end = part
@@ -87,11 +127,15 @@ class JsonReader(Reader):
                 yield offset, block
                 offset += len(block)
 
-    def _locate(self, offset: int, size: int, row: int) -> str:
-        with self.file.text(offset) as stream:
-            lines = stream.read(size).removeprefix(BOM).split(b"\n")
-        at = next(islice((at for at, line in enumerate(lines) if line.strip()), row, None), 0)
-        return f"line {self.file.line_at(offset) + at} of {self.file.name}"
+
+def _filled_lines(text: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
+    return (line.span() for line in _LINE.finditer(text, start, end) if line[0].strip())
+
+
+def _colons(records: list[Record]) -> int:
+    """Fewer than were written if a key came twice, as its first value is then gone."""
+    values = b"".join(chain.from_iterable(map(dict.values, records)))
+    return sum(map(len, records)) + "".join(chain.from_iterable(records)).count(":") + values.count(b":")
 
 
 def elements(file: File) -> Iterator[tuple[list[int], list[str]]]:
@@ -100,7 +144,7 @@ def elements(file: File) -> Iterator[tuple[list[int], list[str]]]:
     # What may come next: the start, a row, a separator, or the end.
     expected, in_array, text, line = "start", False, "", 1
     with file.text() as stream:
-        characters = io.TextIOWrapper(stream, "utf-8", newline="")
+        characters = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
         while True:
             more = characters.read(max(_BLOCK_BYTES, len(text)))
             text += more
@@ -111,7 +155,7 @@ def elements(file: File) -> Iterator[tuple[list[int], list[str]]]:
                     expected, in_array, position = "row", True, position + 1
                 elif mark == "]" and in_array:
                     expected, in_array, position = "end", False, position + 1
-                elif mark != "{" or expected in ("separator", "end"):
+                elif expected in ("separator", "end") or (mark != "{" and not (in_array and file.sets_aside)):
                     what = _NOT_AN_OBJECT if expected in ("start", "row") else f"has an unexpected {mark!r}"
                     raise StepError(f"line {line} of {file.name} {what}")
                 elif end := _element_end(scan, text, position, bool(more), file.name, line):
@@ -138,7 +182,9 @@ def _element_end(
     line: int,
 ) -> int | None:
     try:
-        return scan(text, start)[1]
+        end = scan(text, start)[1]
+        # A number may go on in the next block.
+        return None if has_more and text[start] != "{" and len(text) - end < 16 else end
     except RecursionError:
         raise StepError(f"line {line} of {name} {_TOO_DEEP}") from None
     except json.JSONDecodeError as error:
@@ -152,20 +198,6 @@ def _element_end(
 
 def _listed_line(name: str, lines: list[int], row: int) -> str:
     return f"line {lines[row]} of {name}"
-
-
-def _decoded(rows: list[bytes], locate: Callable[[int], str]) -> list[Record]:
-    records: list[Record] = []
-    try:
-        records.extend(map(_RECORDS.decode, rows))
-    except msgspec.ValidationError:
-        cure = '; if the file is one array, set "format" to "json"'
-        raise StepError(f"{locate(len(records))} {_NOT_AN_OBJECT}{cure}") from None
-    except msgspec.DecodeError as error:
-        raise StepError(f"{locate(len(records))} is not valid JSON: {error}") from None
-    except RecursionError:
-        raise StepError(f"{locate(len(records))} {_TOO_DEEP}") from None
-    return records
 
 
 def _raw(records: list[Record], name: str) -> pa.Array:

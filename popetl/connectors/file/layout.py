@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from popetl.connectors.file.flaws import broken_end
 from popetl.connectors.file.reading import BOM, File
 from popetl.connectors.file.syntax import Row, Syntax
 from popetl.model.errors import StepError
@@ -39,15 +41,16 @@ def find_layout(file: File) -> Layout | None:
     if not head[start:].strip() and (options.header or start == len(head)):
         return None
     syntax = Syntax(delimiter, options.quote) if delimiter else _sniff(file, head, start)
-    rows = _filled_rows(syntax, head, start)
+    rows = _filled_rows(file, syntax, head, start)
     if not rows and head[start:].strip(f"{syntax.delimiter} \r\n".encode()):
         raise file.problem(start, 'has a quote that is not closed, or text after one; fix it, or set "quote" to ""')
     if not options.header:
-        width = len(rows[0].fields) if rows else 1
+        width = _usual_width(rows if file.sets_aside else rows[:1])[0] if rows else 1
         return Layout(syntax, numbered(file, [""] * width), width, start)
     if not rows:
         return None
     header = rows[0] if options.skip_rows is not None else _header(file, rows)
+    file.require_text(head[header.offset : header.end], header.offset)
     names = [syntax.unquoted(field) for field in header.fields]
     while len(names) > 1 and not names[-1]:
         names.pop()
@@ -63,7 +66,7 @@ def _head(file: File) -> tuple[bytes, int]:
             head += more
         if stream.read(1):
             head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 or None]
-    file.require_text(head, 0)
+    file.require_text(b"" if file.sets_aside else head, 0)
     if b"\0" in head[:4]:
         raise StepError(f"{file.name} {file.wrong_encoding}")
     start = len(BOM) * head.startswith(BOM)
@@ -72,8 +75,20 @@ def _head(file: File) -> tuple[bytes, int]:
     return head, start
 
 
-def _filled_rows(syntax: Syntax, head: bytes, start: int) -> list[Row]:
-    return list(islice((row for row in syntax.rows(head, start) if row.filled), _HEAD_ROWS))
+def _filled_rows(file: File, syntax: Syntax, head: bytes, start: int) -> list[Row]:
+    return list(islice((row for row in _rows(file, syntax, head, start) if row.filled), _HEAD_ROWS))
+
+
+def _rows(file: File, syntax: Syntax, head: bytes, start: int) -> Iterator[Row]:
+    """Past the broken ones that will be set aside, which a header never is."""
+    may_pass = not file.options.header
+    for _ in range(_HEAD_ROWS):
+        for row in syntax.rows(head, start):
+            may_pass, start = may_pass or bool(row.filled), row.end
+            yield row
+        if not (file.sets_aside and may_pass and start < len(head)):
+            return
+        start = broken_end(syntax, head, start)[0]
 
 
 def _usual_width(rows: list[Row]) -> tuple[int, int]:
@@ -85,7 +100,7 @@ def _sniff(file: File, head: bytes, start: int) -> Syntax:
     candidates = [Syntax(mark, file.options.quote) for mark in _DELIMITERS if mark.encode() in head]
     scores = {}
     for syntax in candidates:
-        if rows := _filled_rows(syntax, head, start):
+        if rows := _filled_rows(file, syntax, head, start):
             (width, agreeing), first = _usual_width(rows), len(rows[0].fields)
             if width > 1 or first > 1:
                 scores[syntax] = (width > 1, agreeing + (first == width))
@@ -112,7 +127,9 @@ def _header(file: File, rows: list[Row]) -> Row:
     is_names = header.filled * 2 > width and not any(map(_A_VALUE.fullmatch, header.fields))
     if is_names and (set_apart or (lone and ((padded and width > 2) or over_values))):
         return header
-    if padded:
+    # Where ragged rows are expected, they may outnumber the others at first.
+    is_followed = not is_names or any(len(row.fields) == len(rows[0].fields) for row in rows[at:])
+    if padded or (file.sets_aside and rows[0].filled > 1 and is_followed):
         return rows[0]
     lines = file.line_at(header.offset)
     raise file.problem(

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from popetl.connectors.base import Batch, Connector, Estimate, Slice, Source, Version
+from popetl.connectors.file.blocks import Block
 from popetl.connectors.file.delimited import DelimitedReader
 from popetl.connectors.file.inference import (
     Booleans,
@@ -28,10 +30,10 @@ from popetl.connectors.file.reading import File, Part, Reader
 from popetl.dialects.capacity import widest
 from popetl.model import types
 from popetl.model.endpoints import Endpoint
-from popetl.model.errors import Misfit, StepError
+from popetl.model.errors import StepError
 from popetl.model.schema import Column, Schema, match_name, suggest
 from popetl.model.types import MOMENTS, NUMBERS, DataType, Kind
-from popetl.values.arrow import all_true
+from popetl.values.arrow import all_true, rows_where
 from popetl.values.formats import ISO_MOMENT
 from popetl.values.text import matches
 
@@ -63,11 +65,9 @@ class FileSlice(Slice):
     spellings: Mapping[str, Spelling]
 
     def batches(self, connector: Connector | None = None) -> Generator[Batch, None, None]:
-        names = [column.name for column in self.columns]
         for reader, part in self.pieces:
             for batch in reader.batches([self._in(reader, column) for column in self.columns], part):
-                arrays = [self._standard(batch, at, name) for at, name in enumerate(names)]
-                yield replace(batch, data=pa.record_batch(arrays, names))
+                yield self._standard(batch)
 
     def _in(self, reader: Reader, column: Column) -> Column:
         name = column.name if reader.sparse else match_name(column.name, (own.name for own in reader.columns))
@@ -78,14 +78,28 @@ class FileSlice(Slice):
             )
         return replace(column, name=name)
 
-    def _standard(self, batch: Batch, at: int, name: str) -> pa.Array:
-        values = batch.data.column(at)
-        try:
-            return self.spellings[name].standard(values) if name in self.spellings else values
-        except Misfit as misfit:
-            assert batch.locate is not None
-            value = values[misfit.row].as_py()
-            raise StepError(f"column {name!r}, {batch.locate(misfit.row)}: {value!r:.80} {misfit.reason}") from None
+    def _standard(self, batch: Batch) -> Batch:
+        """With its numbers and dates as popetl spells them."""
+        names, arrays, flaws = [column.name for column in self.columns], batch.data.columns, {}
+        for at, name in enumerate(names):
+            values, spelling = arrays[at], self.spellings.get(name, Spelling())
+            arrays[at] = spelling.standard(values)
+            if arrays[at].null_count > values.null_count:
+                assert isinstance(batch.locate, Block)  # only delimited text has marks
+                for row, value in rows_where(pc.and_(arrays[at].is_null(), values.is_valid()), values):
+                    flaws[row] = batch.locate.flaw(row, spelling.complaint(value), name)
+        batch = replace(batch, data=pa.record_batch(arrays, names))
+        if not flaws:
+            return batch
+        assert isinstance(batch.locate, Block)
+        unread = batch.unread + batch.locate.unread(list(flaws.values()))
+        rows = [row for row in range(len(batch.data)) if row not in flaws]
+        data = batch.data.take(pa.array(rows, pa.int64()))
+        return replace(batch, data=data, locate=partial(_locate, batch.locate, rows), unread=unread)
+
+
+def _locate(block: Block, rows: list[int], row: int) -> str:
+    return block(rows[row])
 
 
 class FileSource(Source):
@@ -116,7 +130,7 @@ class FileSource(Source):
         }
         spelled = {name: hint for name, hint in unknown.items() if hint and hint.kind in NUMBERS + MOMENTS}
         doubtful = self._unusually_spelled(spelled)
-        self._infer([name for name, hint in unknown.items() if hint is None or name in doubtful])
+        self._infer({name: hint for name, hint in unknown.items() if hint is None or name in doubtful})
         columns = []
         for column in self._schema.columns:
             if column.name in unknown:
@@ -179,11 +193,19 @@ class FileSource(Source):
             return moments
         return [Booleans(), Numbers(None, json=True)]
 
-    def _infer(self, names: Sequence[str]) -> None:
-        for name in names:
+    def _profile(self, name: str, hint: DataType | None) -> Profile:
+        candidates = self._candidates(name)
+        if hint is None:
+            return Profile(*candidates)
+        # The load refuses a value of another kind; it must not hide how the others are spelled.
+        wanted = Numbers if hint.kind in NUMBERS else Moments
+        return Profile(*(kind for kind in candidates if isinstance(kind, wanted)), passes_strays=True)
+
+    def _infer(self, hints: Mapping[str, DataType | None]) -> None:
+        for name in hints:
             if self._openings(name) & {"{", "["}:
                 self._findings[name] = Finding(types.JSON)
-        profiles = {name: Profile(*self._candidates(name)) for name in names if name not in self._findings}
+        profiles = {name: self._profile(name, hint) for name, hint in hints.items() if name not in self._findings}
         if not profiles:
             return
         with closing(self._whole(list(profiles))) as batches:
@@ -247,7 +269,9 @@ def _matching(endpoint: Endpoint) -> list[File]:
     # Excel keeps ~$NAME beside a workbook that is open.
     names = [name for name in names if not folder.child(name).name.startswith("~$")]
     try:
-        files = [File(folder.child(name), name, file_options(name, endpoint.options)) for name in names]
+        files = [
+            File(folder.child(name), name, file_options(name, endpoint.options), endpoint.sets_aside) for name in names
+        ]
     except ValueError as error:
         raise StepError(f"the source {endpoint}: {error}") from None
     if len({file.options.format for file in files}) > 1:

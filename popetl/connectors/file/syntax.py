@@ -27,7 +27,7 @@ class Syntax:
     delimiter: str
     quote: str
 
-    def _patterns(self) -> tuple[str, str, str]:
+    def patterns(self) -> tuple[str, str, str]:
         """A delimiter, a quoted field without its closing quote, and any whole field."""
         d, q = (rf"\x{ord(mark or self.delimiter):02x}" for mark in (self.delimiter, self.quote))
         opened = f"{q}[^{q}]*(?:{q}{q}[^{q}]*)*"
@@ -38,20 +38,20 @@ class Syntax:
         end = (text.rfind(b"\n") if b"\n" in text else text.rfind(b"\r")) + 1
         if not self.quote or self.quote.encode() not in text:
             return end
-        d, _, field = self._patterns()
+        d, _, field = self.patterns()
         rows = rf"^(?:{field}(?:{d}{field})*[\r\n])*"
         if pc.match_substring_regex(pa.scalar(text[:end]), rows + "$").as_py():
             return end
         return len(text) - len(pc.replace_substring_regex(pa.scalar(text), rows, "", max_replacements=1).as_py())
 
     def may_become_a_row(self, text: bytes) -> bool:
-        d, opened, field = self._patterns()
+        d, opened, field = self.patterns()
         start = f"^(?:{field}{d})*(?:{opened}|{field})$"
         return not self.quote or bool(pc.match_substring_regex(pa.scalar(text), start).as_py())
 
     def rows(self, text: bytes, offset: int = 0) -> Iterator[Row]:
         """Slow, for a file's head and for messages. It ends before a row with a broken quote."""
-        d, _, field = self._patterns()
+        d, _, field = self.patterns()
         field = field.replace("*", "*+") if self.quote else rf"[^{d}\r\n]*+"
         next_field = re.compile(rf"({field})(?:({d})|\r\n|[\r\n]|\Z)".encode()).match
         position = offset

@@ -8,9 +8,9 @@ from itertools import islice
 
 import pyarrow as pa
 
-from popetl.connectors.base import BATCH_BYTES, Batch
+from popetl.connectors.base import BATCH_BYTES, Batch, Unread
 from popetl.connectors.file.layout import numbered
-from popetl.connectors.file.reading import File, Part, Reader
+from popetl.connectors.file.reading import UNNAMED, File, Part, Reader
 from popetl.connectors.file.xlsx.workbook import Row, opened
 from popetl.model import types
 from popetl.model.errors import StepError
@@ -72,42 +72,48 @@ class XlsxReader(Reader):
     def batches(self, columns: Sequence[Column], part: Part) -> Iterator[Batch]:
         places = {self._place(column.name): column.name for column in columns}
         rows: list[Row] = []
+        unread: list[Unread] = []
         size = skipped = 0
         expected = self._first_row
         for row in self._rows():
             if not row.values and not row.faults:
                 continue
-            self._check(row, places)
             # Only empty rows that others follow count, as a sheet is often formatted far past its end.
             if self.file.options.empty_rows == "keep" or len(self.columns) == 1:
                 rows += (Row(number) for number in range(expected, row.number))
             else:
                 skipped += row.number - expected
-            rows.append(row)
+            if flaw := self._flaw(row, places):
+                unread += self.file.set_aside([flaw])
+            else:
+                rows.append(row)
             expected = row.number + 1
             size += sum(map(len, row.values.values())) + _CELL_BYTES * len(self._places)
             if size >= BATCH_BYTES:
-                yield self._batch(rows, places, skipped)
-                rows, size, skipped = [], 0, 0
-        if rows:
-            yield self._batch(rows, places, skipped)
+                yield self._batch(rows, places, skipped, unread)
+                rows, unread, size, skipped = [], [], 0, 0
+        if rows or unread:
+            yield self._batch(rows, places, skipped, unread)
 
-    def _check(self, row: Row, places: dict[int, str]) -> None:
-        for at in row.faults.keys() & places:
-            raise StepError(f"column {places[at]!r}, {self._locate([row.number], 0)} {row.faults[at]}")
-        if row.values and not (min(row.values) in self._places and max(row.values) in self._places):
-            raise StepError(
-                f"{self._locate([row.number], 0)} has a value in a column with no name; name it in the header"
-            )
+    def _flaw(self, row: Row, places: dict[int, str]) -> Unread | None:
+        column = None
+        if faulty := row.faults.keys() & places:
+            column, reason = places[min(faulty)], row.faults[min(faulty)]
+        elif row.values and not (min(row.values) in self._places and max(row.values) in self._places):
+            reason = UNNAMED
+        else:
+            return None
+        cells = row.errors | row.values
+        span = range(min([*cells, self._places[0]]), max([*cells, self._places[-1]]) + 1)
+        return Unread(self._locate([row.number], 0), reason, "\t".join(cells.get(at, "") for at in span), column)
 
-    def _batch(self, rows: list[Row], places: dict[int, str], skipped: int) -> Batch:
+    def _batch(self, rows: list[Row], places: dict[int, str], skipped: int, unread: list[Unread]) -> Batch:
         null = self.file.options.null
         arrays = [
             pa.array([None if (v := row.values.get(at)) in null else v for row in rows], pa.string()) for at in places
         ]
-        return Batch(
-            pa.record_batch(arrays, list(places.values())), partial(self._locate, [row.number for row in rows]), skipped
-        )
+        locate = partial(self._locate, [row.number for row in rows])
+        return Batch(pa.record_batch(arrays, list(places.values())), locate, skipped, tuple(unread))
 
     def _locate(self, numbers: list[int], row: int) -> str:
         return f"row {numbers[row]} of {self.file.name}"

@@ -45,6 +45,8 @@ class Row:
     dated: set[int] = field(default_factory=set)
     # The columns whose cells have no value to give, and why.
     faults: dict[int, str] = field(default_factory=dict)
+    # What such cells hold instead.
+    errors: dict[int, str] = field(default_factory=dict)
 
 
 @contextmanager
@@ -177,6 +179,8 @@ class Workbook:
         else:
             row.plain.add(column)
             row.values[column] = ("false", "true")[int(value)] if kind == "b" else _number(value)
+        if column in row.faults:
+            row.errors[column] = f"={parts['f'].text or ''}" if row.faults[column] is _NO_RESULT else value or ""
 
     def _dated(self, days: Decimal, style: str) -> str:
         """A sheet keeps time to the millisecond."""
