@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from popetl.model.checks import Check, Checklist
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.modes import Incremental, Merge, Seq, Span
 from popetl.model.schema import Column, Schema
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from popetl.sqltext.lexer import Lexicon
 
 # A batch holds about this much, or one row if that is larger.
-BATCH_BYTES = 4 << 20
+BATCH_BYTES = 1 << 20
 # A longer row is refused.
 ROW_BYTES = 256 << 20
 
@@ -230,6 +231,14 @@ class Write:
     journal: str = ""
     # If this load fails, its journal stays for the next.
     is_resumable: bool = False
+    # Only for a target that `runs_checks`. Its `apply` notes each verdict, and raises if one fails.
+    checklist: Checklist | None = None
+
+    def could_repeat(self, check: Check) -> bool:
+        """It is `unique`, and a row that stays could have a new row's value."""
+        key = set(self.structure.primary_key)
+        is_merged_key = self.merge and key and set(self.merge.keys) == key <= set(check.columns)
+        return check.name == "unique" and bool(not self.replace or self.where or self.window) and not is_merged_key
 
 
 @dataclass(frozen=True)
@@ -270,6 +279,9 @@ class Load(ABC):
 
 class Target(ABC):
     """A table or file to write. All but `describe` and `state` are called under `lock`."""
+
+    # Otherwise a load with checks is rehearsed on a scratch database.
+    runs_checks: ClassVar[bool] = False
 
     @property
     def keeps_journals(self) -> bool:

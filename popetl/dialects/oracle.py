@@ -105,6 +105,9 @@ class Oracle(OracleTypes):
         """LOBs cannot be grouped, so each row stays apart."""
         return "ROWID" if is_large(data_type) else self.exact(expression, data_type)
 
+    def groups(self, data_type: DataType) -> bool:
+        return not is_large(data_type)
+
     def sorts(self, data_type: DataType) -> bool:
         return not is_large(data_type)
 

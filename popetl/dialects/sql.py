@@ -127,6 +127,10 @@ class SqlDialect(Dialect):
         """As `exact`, for GROUP BY, DISTINCT and PARTITION BY."""
         return self.exact(expression, data_type)
 
+    def groups(self, data_type: DataType) -> bool:
+        """`grouped` brings its equal values together."""
+        return True
+
     def sorts(self, data_type: DataType) -> bool:
         """Its columns may stand in an ORDER BY, and in an index."""
         return data_type.kind is not Kind.JSON

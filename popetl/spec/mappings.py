@@ -15,6 +15,7 @@ from popetl.model.schema import match_name, suggest
 from popetl.model.types import Kind
 from popetl.spec import checking, modes
 from popetl.spec.checking import Problems, aliases
+from popetl.spec.checks import read_checks
 from popetl.spec.connections import for_mapping_file
 from popetl.spec.document import Member, Object, plain, read_text
 from popetl.spec.entries import read_entries
@@ -34,12 +35,12 @@ _KEYS = aliases(
         "on_change",
         "on_error",
         "max_rejects",
+        "checks",
         "exec execsql esql",
     ),
     *_COMMON,
 )
 _LATER = (
-    "checks",
     "transform",
     "id",
     "script",
@@ -128,6 +129,8 @@ class MappingReader:
                 return modes.read_merge(value, self._problems, keep_on_null=self._settings.keep_on_null)
             case "inc" | "partition" | "seq":
                 return getattr(modes, f"read_{key}")(value, self._problems)
+            case "checks":
+                return read_checks(value, self._problems)
             case "mode":
                 return checking.choice(value, what, ("append", "replace"))
             case "on_change":
@@ -241,13 +244,15 @@ class MappingReader:
             append=read.get("mode") == "append",
             **{
                 key: read[key]
-                for key in ("merge", "inc", "partition", "seq", "primary_key", "indexes", "on_change")
+                for key in ("merge", "inc", "partition", "seq", "primary_key", "indexes", "on_change", "checks")
                 if key in read
             },
         )
         step = _without_seq(step)
         if step.only_merges and not (merge and merge.table):
             raise ValueError('the source is the target; name another target, or add a "merge" with a table')
+        if step.checks and not (source or step.landing):
+            raise ValueError('"checks" test the rows of a load, and this step has no source; move them to one that has')
         if source and source.covers(target) and not step.only_merges:
             raise ValueError(f"{source.object} would also read the target {target.object}; write it to another folder")
         for conflict in modes.conflicts(step, replaces=read.get("mode") == "replace"):
@@ -273,7 +278,9 @@ def _defining_and_merging(step: Step) -> Iterator[Step]:
     if not isinstance(step, MappingStep) or step.source or not step.landing:
         yield step
         return
-    yield replace(step, name=step.target.object, named=False, target=step.landing, merge=None, seq=None, indexes=())
+    yield replace(
+        step, name=step.target.object, named=False, target=step.landing, merge=None, seq=None, indexes=(), checks=()
+    )
     yield replace(step, source=step.landing, entries=(), all_columns=True)
 
 

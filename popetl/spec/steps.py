@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from popetl.model.checks import Check
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.modes import Incremental, Merge, OnChange, Partition, Seq
 from popetl.transform.calls import Call
@@ -76,6 +77,7 @@ class MappingStep(Step):
     on_change: OnChange | None = None
     # None: a bad row fails the step.
     max_rejects: int | None = None
+    checks: tuple[Check, ...] = ()
 
     @property
     def connections(self) -> list[Connection]:

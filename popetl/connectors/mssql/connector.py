@@ -7,13 +7,14 @@ from typing import Any
 
 from popetl.connectors.base import ScriptSession, Source, Target, Writer
 from popetl.connectors.mssql.catalog import MssqlCatalog
+from popetl.connectors.mssql.queries import Query
 from popetl.connectors.mssql.script import MssqlScript
 from popetl.connectors.mssql.source import MssqlSource
 from popetl.connectors.mssql.table import MssqlTable
 from popetl.connectors.mssql.writer import MssqlWriter, StageWriter
 from popetl.connectors.odbc.session import PyodbcConnector, connection_string, pyodbc
 from popetl.dialects.mssql import DIALECT, Mssql
-from popetl.dialects.sql import TableName
+from popetl.dialects.sql import TableName, where
 from popetl.model.endpoints import Endpoint
 from popetl.model.errors import ConnectionLost, Denied, StepError
 from popetl.model.schema import Column
@@ -115,6 +116,10 @@ class MssqlConnector(PyodbcConnector):
 
     def open_snapshot(self, shared: str = "") -> None:
         """Sessions cannot share one, so each slice is one statement, under the database's own READ COMMITTED."""
+
+    def over(self, query: str, selection: str, *conditions: str, first: bool = False) -> str:
+        parts = Query.split(query)
+        return parts.around(f"SELECT {'TOP (1) ' * first}{selection} FROM {parts.relation}{where(conditions)}")
 
     def source(self, endpoint: Endpoint) -> Source:
         return MssqlSource(self, endpoint)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from popetl.connectors.base import Batch, Connector, Writer
-from popetl.dialects.sql import SqlDialect, TableName
+from popetl.dialects.sql import SqlDialect, TableName, where
 from popetl.model.endpoints import Connection
 from popetl.model.errors import ConnectionLost, Locked, StepError, Unreachable
 from popetl.model.schema import Column
@@ -135,6 +135,11 @@ class SqlConnector(Connector):
     def first(self, query: str) -> Any:
         """The first row, or None. The server is asked for no more."""
         return next(iter(self.rows(self.dialect.first(query))), None)
+
+    def over(self, query: str, selection: str, *conditions: str, first: bool = False) -> str:
+        """A SELECT from a user's query, which goes by the name popetl_query."""
+        select = f"SELECT {selection} FROM {self.dialect.subquery(query)} popetl_query{where(conditions)}"
+        return self.dialect.first(select) if first else select
 
     def value(self, query: str) -> Any:
         rows = self.rows(query)

@@ -48,7 +48,7 @@ class SqlLoad(Load):
                 f"deleting its rows could change {children[0]}, which refers to a table beneath it; "
                 'load that table itself, or use a "merge"'
             )
-        in_sql = write.merge or write.where or write.window or write.seq or self._references
+        in_sql = write.merge or write.where or write.window or write.seq or write.checklist or self._references
         with ExitStack() as cleanup:
             cleanup.enter_context(self._connector.loading(write.columns))
             if in_sql or write.journal or table.must_stage(write):
@@ -56,7 +56,10 @@ class SqlLoad(Load):
                 shared = write.parallel and not write.seq
                 # MySQL cannot open a temporary table twice in one statement, as checking these takes.
                 shared |= any(reference.child == table.table for reference in self._references)
+                shared |= bool(write.checklist and write.checklist.named("sql"))
                 self._stage = cleanup.enter_context(Stage(table, write, shared=shared))
+                if inspection := table.inspection(write, self._stage):
+                    inspection.require_runnable()
             self._cleanup = cleanup.pop_all()
 
     def sink(self) -> Sink | None:

@@ -57,19 +57,27 @@ class Publisher:
             self._land(everything)
         if self._merge.keep_on_null:
             self._fill_blanks()
+        if inspection := self._table.inspection(self._write, stage):
+            inspection.test_new_rows(self._naming)
         if self._keys:
             inserted, updated, deleted = self._upsert(rows)
         else:
             deleted = self._delete(self._scope) if self._write.replace else 0
             inserted, updated = self._insert([]), 0
+        if inspection:
+            inspection.test_target(self._current)
         return Counts(inserted, updated, deleted, self._last_seq)
 
-    def _check(self, stage: Stage) -> None:
+    @property
+    def _naming(self) -> Sequence[Column]:
+        """The columns by which an error names a row."""
         key = [self._columns[name] for name in self._schema.primary_key if name in self._columns]
-        shown = self._keys or key or self._write.columns[:4]
+        return self._keys or key or self._write.columns[:4]
+
+    def _check(self, stage: Stage) -> None:
         for condition, what in zip(self._scope, ("the target's where", "the window"), strict=True):
             if condition:
-                stage.require_within(condition, what, shown)
+                stage.require_within(condition, what, self._naming)
         if not self._keys:
             return
         repeated = stage.repeated_key(self._keys)

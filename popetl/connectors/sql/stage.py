@@ -81,15 +81,15 @@ class Stage:
     def _quoted(self, columns: Sequence[Column]) -> list[str]:
         return [self._dialect.quote(column.name) for column in columns]
 
-    def _grouping(self, columns: Sequence[Column]) -> str:
+    def grouping(self, columns: Sequence[Column]) -> str:
         dialect = self._dialect
         return ", ".join(dialect.grouped(dialect.quote(column.name), column.type) for column in columns)
 
-    def require_within(self, condition: str, what: str, shown: Sequence[Column]) -> None:
+    def require_within(self, condition: str, what: str, naming: Sequence[Column]) -> None:
         # Under the target's own name, a condition may qualify its columns.
         try:
             outside = self._connector.first(
-                f"SELECT {', '.join(self._quoted(shown))} FROM {self.quoted} {self._dialect.quote(self._table.name)} "
+                f"SELECT {', '.join(self._quoted(naming))} FROM {self.quoted} {self._dialect.quote(self._table.name)} "
                 f"WHERE CASE WHEN ({condition}) THEN 1 ELSE 0 END = 0"
             )
         except StepError as error:
@@ -100,12 +100,12 @@ class Stage:
             ) from None
         if outside:
             raise StepError(
-                f"{self._table.label}: the row with {spelled(shown, outside)} lies outside {what}; "
+                f"{self._table.label}: the row with {spelled(naming, outside)} lies outside {what}; "
                 "filter the source to match it"
             )
 
     def repeated_key(self, keys: Sequence[Column]) -> str | None:
-        grouping = self._grouping(keys)
+        grouping = self.grouping(keys)
         if not self._connector.first(f"SELECT 1 FROM {self.quoted} GROUP BY {grouping} HAVING COUNT(*) > 1"):
             return None
         names = ", ".join(self._quoted(keys))
@@ -122,13 +122,13 @@ class Stage:
         if latest:
             order = self._dialect.quote(latest.name)
             rank = (
-                f"RANK() OVER (PARTITION BY {self._grouping(keys)} ORDER BY "
+                f"RANK() OVER (PARTITION BY {self.grouping(keys)} ORDER BY "
                 f"CASE WHEN {order} IS NULL THEN 1 ELSE 0 END, {self._dialect.ordered(order, latest.type)} DESC)"
             )
         self._create()
         self._connector.execute(
             f"INSERT INTO {self.quoted} ({names}) SELECT {names} FROM (SELECT {names}, {rank} AS popetl_rank, "
-            f"{self._dialect.row_number('', self._grouping([*keys, *compared]))} AS popetl_copy "
+            f"{self._dialect.row_number('', self.grouping([*keys, *compared]))} AS popetl_copy "
             f"FROM {everything}) ranked WHERE popetl_rank = 1 AND popetl_copy = 1"
         )
         for statement in self._table.deduplication(self.name, keys, compared):
@@ -144,5 +144,8 @@ class Stage:
 
 
 def spelled(columns: Sequence[Column], values: Sequence[object]) -> str:
-    shown = ("NULL" if value is None else repr(value) if isinstance(value, str) else value for value in values)
-    return ", ".join(f"{column.name}={value!s:.80}" for column, value in zip(columns, shown, strict=True))
+    return ", ".join(f"{column.name}={shown(value)}" for column, value in zip(columns, values, strict=True))
+
+
+def shown(value: object) -> str:
+    return ("NULL" if value is None else repr(value) if isinstance(value, str) else str(value))[:80]

@@ -5,22 +5,27 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from popetl.connectors.base import Load, Table, Write
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.connectors.sql.journal import SUFFIX
 from popetl.connectors.sql.load import SqlLoad
+from popetl.connectors.sql.stage import Stage
 from popetl.connectors.sql.state import StateStore
 from popetl.dialects.sql import SqlDialect, TableName, users_condition, where
 from popetl.model.endpoints import Endpoint
 from popetl.model.schema import Column, Index, Schema
 from popetl.model.state import TargetState
 
+if TYPE_CHECKING:
+    from popetl.connectors.sql.inspection import Inspection
+
 _MOST_INDEX_COLUMNS = 8
 
 
 class SqlTable(Table):
+    runs_checks = True
     # How to create a staging table that other sessions can fill; empty where only one can write.
     shared_stage: ClassVar[str] = "TABLE"
     # A staging table's own column that numbers its rows as they arrive, where a scan would not keep their order.
@@ -83,6 +88,13 @@ class SqlTable(Table):
 
     def begin(self, write: Write) -> Load:
         return SqlLoad(self, write)
+
+    def inspection(self, write: Write, stage: Stage) -> Inspection | None:
+        if write.checklist is None:
+            return None
+        from popetl.connectors.sql.inspection import Inspection
+
+        return Inspection(self, write, stage, write.checklist)
 
     def raw_format(self, columns: Sequence[Column]) -> str | None:
         return self.connector.raw_format(columns)

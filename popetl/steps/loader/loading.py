@@ -9,7 +9,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from popetl.connectors.base import Connector, Counts, Source, Table, Write
+from popetl.connectors.base import Connector, Counts, Load, Source, Table, Write
+from popetl.model.checks import Checklist
 from popetl.model.errors import BadValue, StepError
 from popetl.model.results import StepResult
 from popetl.model.state import TargetState
@@ -98,6 +99,7 @@ class Loader:
 
     def _move(self, destination: Destination, memory: Memory, plan: Plan, fit: Fit, reading: Connector) -> None:
         step, context, result, table = self._step, self._context, self._result, fit.pipeline.table
+        checklist = self._checklist(destination, fit) if step.checks else None
         increment = None
         if step.inc:
             old = memory.position(self._warn, merges=fit.merge is not None)
@@ -123,10 +125,10 @@ class Loader:
             if crew := stack.enter_context((route.cluster or context.workers).lease(wanted)):
                 stack.enter_context(context.interruptible(crew.kill))
             write = self._describe_write(destination, memory, fit, read, parallel=crew is not None)
-            write = replace(write, journal=journal, is_resumable=read.version is not None)
+            write = replace(write, journal=journal, is_resumable=read.version is not None, checklist=checklist)
             stack.enter_context(_explaining_duplicates(write))
             with naming(table):
-                load = stack.enter_context(closing(destination.final.begin(write)))
+                load = stack.enter_context(closing(self._begin(destination, write)))
             transfer = Transfer(self._source.connection, fit.pipeline, fit.key, step.target.connection, load.sink())
             mover = Mover(transfer, reading, crew, read.is_raw, context, result, read.expected_rows)
             if slices := load.journal():
@@ -142,11 +144,27 @@ class Loader:
             position = increment.position(memory.source) if increment else None
             with naming(table):
                 counts = load.apply(mover.rows)
+                if checklist:
+                    checklist.require_passed()
                 context.require_running()
                 state = memory.after(self._id, counts, position)
                 self._outcome = counts, position.value if position else None
                 self.cannot_repeat = state is None and not write.replace and not write.merge
                 load.commit(state)
+
+    def _checklist(self, destination: Destination, fit: Fit) -> Checklist:
+        from popetl.steps.checking import checklist_for
+
+        checklist = checklist_for(self._step, fit.stored, destination.final, destination.connector, self._context)
+        self._result.checks = checklist.results
+        return checklist
+
+    def _begin(self, destination: Destination, write: Write) -> Load:
+        if write.checklist is None or destination.final.runs_checks:
+            return destination.final.begin(write)
+        from popetl.steps.loader.rehearsing import RehearsedLoad
+
+        return RehearsedLoad(destination, write, self._context)
 
     def _describe_write(
         self, destination: Destination, memory: Memory, fit: Fit, read: Reading, *, parallel: bool
@@ -182,7 +200,7 @@ class Loader:
                 f'{self._source} has no rows, so "delete_missing" would empty {self._step.final}; '
                 "if that is meant, delete its rows yourself"
             )
-        if write.replace:
+        if write.replace and not any(check.least for check in self._step.checks):
             part = "that part of " * bool(write.where or write.window)
             self._warn(f"the source has no rows, so {part}{self._step.final} is now empty")
 

@@ -33,7 +33,8 @@ class Reading:
         may_resume: bool,
     ) -> None:
         source, copies = plan.source, fit.copies
-        raw_format = source.raw_format(copies) if copies else None
+        is_rehearsed = step.checks and not target.runs_checks
+        raw_format = source.raw_format(copies) if copies and not is_rehearsed else None
         self.is_raw = raw_format is not None and raw_format == target.raw_format(fit.columns)
         self._named = plan.source_columns(*plan.schema.primary_key, *(increment.digested if increment else ()))
         self._columns = copies if copies and self.is_raw else self._named

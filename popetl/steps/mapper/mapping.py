@@ -87,6 +87,8 @@ class _TableMapper:
         if fitting != existing:
             plan = planner.plan(fitting)
         plan.source.close()
+        for check in self._step.checks:
+            check.columns_among(plan.names)
         for warning in plan.warnings:
             context.warn(self._result, warning)
         wanted = wanted_schema(self._step, plan, self._endpoint, target.dialect)
