@@ -16,6 +16,7 @@ from popetl.model.types import DataType, Kind
 T = TypeVar("T")
 
 UNIT_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+_SAMPLE_ROWS = 1024
 _INTEGERS = {
     arrow: types.integer(arrow.bit_width, unsigned=pa.types.is_unsigned_integer(arrow))
     for arrow in map(pa.type_for_alias, ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"))
@@ -105,6 +106,18 @@ def or_misfit(attempt: Callable[[pa.Array], T], array: pa.Array, reason: str) ->
             except pa.ArrowInvalid:
                 high = middle
         raise Misfit(low, reason) from None
+
+
+def each_once(change: Callable[[pa.Array], pa.Array], array: pa.Array) -> pa.Array:
+    """Where values repeat, a dear change is made once for each."""
+    sample = array[:_SAMPLE_ROWS]
+    if len(array) <= _SAMPLE_ROWS or len(sample.unique()) > _SAMPLE_ROWS // 2 or sample.null_count == _SAMPLE_ROWS:
+        return change(array)
+    coded = array.dictionary_encode()
+    try:
+        return change(coded.dictionary).take(coded.indices)
+    except Misfit as misfit:
+        raise Misfit(pc.index(coded.indices, misfit.row).as_py(), misfit.reason) from None
 
 
 def rows_where(mask: pa.Array, array: pa.Array) -> zip[tuple[int, str]]:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from popetl.model import types
 from popetl.model.errors import Misfit
 from popetl.model.types import DataType, Kind, Quirk
-from popetl.values.arrow import all_true, arrow_type, require, rows_where
+from popetl.values.arrow import all_true, arrow_type, each_once, require, rows_where
 from popetl.values.text import all_match, joined_bytes, matches, to_text
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?"
@@ -37,6 +37,8 @@ def to_boolean(array: pa.Array, source: DataType, target: DataType, declared: bo
 
 def to_integer(array: pa.Array, source: DataType, target: DataType, declared: bool) -> pa.Array:
     array = _counted(array, source)
+    if pa.types.is_decimal(array.type) and (whole := _rescaled(array, pa.decimal128(18, 0))) is not None:
+        array = whole.cast(pa.int64())
     if not pa.types.is_integer(array.type):
         digits = _plain_digits(array, source, target, declared)
         try:
@@ -59,6 +61,14 @@ def to_decimal(array: pa.Array, source: DataType, target: DataType, declared: bo
     past_a_float = target.has(Quirk.FLOAT_BACKED) and (target.precision or 99) > 15
     if array.type == arrow and pa.types.is_decimal(arrow) and not past_a_float:
         return array
+    if not past_a_float and (rescaled := _rescaled(array, arrow)) is not None:
+        return rescaled
+    return each_once(lambda values: _parsed_decimal(values, source, target, declared, past_a_float), array)
+
+
+def _parsed_decimal(
+    array: pa.Array, source: DataType, target: DataType, declared: bool, past_a_float: bool
+) -> pa.Array:
     spelled = to_text(_counted(array, source))
     if target.has(Quirk.EXTREMES) and _has_letters(spelled):
         extreme = matches(spelled, "NaN|-?Infinity")
@@ -70,7 +80,7 @@ def to_decimal(array: pa.Array, source: DataType, target: DataType, declared: bo
         for row, number in rows_where(pc.greater(pc.binary_length(digits), 15), digits):
             if not fits_64_bits(Decimal(number)):
                 raise Misfit(row, f"has more digits than {target} keeps, as it stores floats")
-    return digits.cast(arrow)
+    return digits.cast(arrow_type(target))
 
 
 def to_float(array: pa.Array, source: DataType, target: DataType, declared: bool) -> pa.Array:
@@ -97,6 +107,18 @@ def fits_64_bits(number: Decimal) -> bool:
     """A 64-bit integer or float reads back as this number."""
     whole = number == number.to_integral_value() and types.BIGINT.low <= number <= types.BIGINT.high
     return whole or Decimal(repr(float(number))) == number
+
+
+def _rescaled(array: pa.Array, arrow: pa.DataType) -> pa.Array | None:
+    """Exact numbers that all fit a decimal type. Arrow notices a lost fraction, but not every overflow."""
+    if pa.types.is_integer(array.type):
+        array = array.cast(pa.decimal128(20, 0))
+    if not (pa.types.is_decimal128(array.type) and pa.types.is_decimal128(arrow) and array.type.scale >= 0):
+        return None
+    limit, (least, greatest) = 10 ** (arrow.precision - arrow.scale), pc.min_max(array).as_py().values()
+    with suppress(pa.ArrowInvalid):
+        return array.cast(arrow) if -limit < least and greatest < limit else None
+    return None
 
 
 def _counted(array: pa.Array, source: DataType) -> pa.Array:

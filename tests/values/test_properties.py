@@ -73,3 +73,22 @@ def test_each_dialect_has_a_type_that_holds_every_other(name):
             except ValueError:
                 continue
             assert holds(dialect.choose(wanted), wanted), spelling + sizes
+
+
+def test_repeated_values_are_converted_alike_and_a_misfit_keeps_its_row():
+    chance, target = random.Random(4), types.decimal(6, 2)
+    values = [chance.choice([None, "1.5", "-0.25", "9999.99", "7"]) for _ in range(5000)]
+    assert convert(pa.array(values), types.TEXT, target).to_pylist() == [v and Decimal(v) for v in values]
+    for misfit in ("0.125", "10000"):
+        with pytest.raises(Misfit) as raised:
+            convert(pa.array([*values[:4321], misfit, *values, misfit]), types.TEXT, target)
+        assert raised.value.row == 4321
+
+
+def test_integers_become_decimals_only_where_they_fit():
+    chance = random.Random(5)
+    for _ in range(300):
+        number, digits = chance.randrange(-(2**63), 2**63) >> chance.randrange(64), chance.randrange(1, 21)
+        scale = chance.randrange(39 - digits)
+        expected = number if abs(number) < 10**digits else None
+        assert converted(number, types.BIGINT, types.decimal(digits + scale, scale)) == expected

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from operator import length_hint
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,7 +24,11 @@ from popetl.values.text import matches, to_text
 _AS_THEY_ARE = (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.BINARY)
 # Old builds take no more parameters.
 _VALUES_AT_ONCE = 999
+# Python's objects are made a few at a time, so that they are bound and freed while in the processor's cache.
+_OBJECTS_AT_ONCE = 32_000
 _READS_AS_A_NUMBER = r"\s*[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?\s*"
+
+Bound: TypeAlias = "pa.Array | list[Any]"
 
 
 class SqliteWriter(Writer):
@@ -38,44 +42,47 @@ class SqliteWriter(Writer):
         has_triggers = connector.first(f"SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND {own}")
         self._rows_at_once = 1 if has_triggers else max(_VALUES_AT_ONCE // len(columns), 1)
 
-    def write(self, data: pa.RecordBatch) -> None:
-        width = len(self._columns)
-        values: list[Any] = [None] * (len(data) * width)
-        for at, (array, column) in enumerate(zip(data, self._columns, strict=True)):
-            values[at::width] = _bound(array, column)
-        self._insert(values, self._rows_at_once)
+    def encode(self, data: pa.RecordBatch) -> list[Bound]:
+        return [_bound(array, column) for array, column in zip(data, self._columns, strict=True)]
+
+    def write(self, data: list[Bound]) -> None:
+        step = self._rows_at_once * max(_OBJECTS_AT_ONCE // (self._rows_at_once * len(data)), 1)
+        for start in range(0, len(data[0]), step):
+            parts = (column[start : start + step] for column in data)
+            try:
+                self._insert([p if isinstance(p, list) else p.to_pylist() for p in parts], self._rows_at_once)
+            except Misfit as misfit:
+                raise Misfit(start + misfit.row, misfit.reason) from None
 
     def write_raw(self, blocks: Iterator[bytes]) -> int:
         rows, width = 0, len(self._columns)
         for values in map(marshal.loads, blocks):
             try:
-                self._insert(values, self._rows_at_once)
+                self._insert([values[at::width] for at in range(width)], self._rows_at_once)
             except Misfit as misfit:
                 row = tuple(values[misfit.row * width :][:width])
                 raise StepError(f"the row {row!r:.300} {misfit.reason}") from None
             rows += len(values) // width
         return rows
 
-    def _insert(self, values: list[Any], rows_at_once: int, first: int = 0) -> None:
+    def _insert(self, columns: list[list[Any]], rows_at_once: int, first: int = 0) -> None:
         """From row `first`. A statement for many rows is twice as quick; if it is refused, they go singly."""
-        width = len(self._columns)
-        statement = self._head + ", ".join([f"({', '.join('?' * width)})"] * rows_at_once)
-        starts = range(first * width, len(values) - rows_at_once * width + 1, rows_at_once * width)
-        left = iter(starts)
+        statement = self._head + ", ".join([f"({', '.join('?' * len(columns))})"] * rows_at_once)
+        rows, left = len(columns[0]), [iter(column[first:] if first else column) for column in columns]
         with self._connector.translating():
             try:
-                self._connector.session.executemany(statement, (values[at : at + starts.step] for at in left))
-                done = first + len(starts) * rows_at_once
+                self._connector.session.executemany(statement, zip(*left * rows_at_once, strict=False))
+                done = rows - (rows - first) % rows_at_once
             except sqlite3.IntegrityError as error:
-                done = first + (len(starts) - length_hint(left) - 1) * rows_at_once
+                done = rows - length_hint(left[0]) - rows_at_once
                 if rows_at_once == 1:
                     raise Misfit(done, f"was refused: {error}") from None
-        if done * width < len(values):
-            self._insert(values, 1, done)
+        if done < rows:
+            self._insert(columns, 1, done)
 
 
-def _bound(array: pa.Array, column: Column) -> list[Any]:
-    """The values as Python objects that SQLite stores unchanged."""
+def _bound(array: pa.Array, column: Column) -> Bound:
+    """The values in a form that SQLite stores unchanged."""
     target = column.type
     if target.kind is Kind.DECIMAL and target.has(Quirk.FLOAT_BACKED):
         # SQLite's own reading of digits can be off in the last place.
@@ -92,8 +99,7 @@ def _bound(array: pa.Array, column: Column) -> list[Any]:
                 require(kept, f"would become a number in a column of type {target}; declare the column TEXT")
             except Misfit as misfit:
                 raise Misfit(misfit.row, misfit.reason, column.name) from None
-    values: list[Any] = array.to_pylist()
-    return values
+    return array
 
 
 def _nearest(number: Decimal) -> int | float:
