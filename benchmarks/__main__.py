@@ -48,13 +48,16 @@ _SCENARIOS = {
     "incremental": Scenario(Bench.incremental, LINEITEM.rows),
     "small-tables": Scenario(Bench.small_tables, 100),
     "nothing-new": Scenario(partial(Bench.small_tables, again=True), 100_000),
+    **{f"verify-{kind}": Scenario(partial(Bench.verify, source_kind=kind), 2_000_000) for kind in ("csv", "postgres")},
+    "rejects-unconverted": Scenario(partial(Bench.rejects, quantity="n/a"), 1_000_000),
+    "rejects-refused": Scenario(partial(Bench.rejects, quantity="-1"), 1_000_000),
     "tenfold": Scenario(Bench.tenfold, LINEITEM.rows // 2),
     "megabyte-rows": Scenario(Bench.megabyte_rows, MEGABYTE_ROWS.rows),
 }
 
 
 def _sized(scenario: Scenario, bench: Bench) -> int:
-    trial, rows = replace(bench, runs=1, wanted=["duckdb"]), scenario.rows
+    trial, rows = replace(bench, runs=1, wanted=["duckdb", "native"]), scenario.rows
     while scenario.grows and (fastest := min(c.median for c in scenario.measure(trial, rows))) < _LEAST_SECONDS:
         rows = math.ceil(rows * 1.1 * _LEAST_SECONDS / fastest / scenario.rows * 2) * scenario.rows // 2
     return rows
@@ -74,6 +77,7 @@ def main() -> None:
     parser.add_argument("--peer", action="append", choices=("duckdb", "ingestr", "dlt", "native", "none"), default=[])
     parser.add_argument("--rows", type=int, help="instead of as many as take the fastest tool five seconds")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--outrun", type=float, default=math.inf, help="run once a peer this many times the fastest's")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -87,7 +91,7 @@ def main() -> None:
         def database(kind: str, role: str) -> Any:
             return stack.enter_context(database_class(kind).new(admin, folder / role))
 
-        bench = Bench(folder, database, options.runs, options.peer)
+        bench = Bench(folder, database, options.runs, options.peer, options.outrun)
         print("| work | rows | popetl | to the fastest peer | to the native tools | the others |")
         print("| --- | ---: | ---: | ---: | ---: | --- |")
         for name in options.only or _SCENARIOS:

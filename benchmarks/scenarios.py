@@ -16,6 +16,7 @@ from benchmarks.shapes import LINEITEM, MEGABYTE_ROWS, SHAPES, Shape
 from benchmarks.timing import Contender, race
 
 _SMALL_TABLES = 200
+_REJECTS = 100
 # The mapping's entry, DuckDB's expression, and the target's type.
 _TRANSFORMS = {
     "l_linenumber": ({"t": "smallint"}, "l_linenumber::smallint", "smallint"),
@@ -39,6 +40,7 @@ class Bench:
     runs: int
     # The names of the peers that take part; none for all.
     wanted: list[str]
+    outrun: float
 
     def source(self, kind: str, shape: Shape, rows: int, name: str = "given") -> Place:
         path = self.csv(shape, rows)
@@ -62,7 +64,7 @@ class Bench:
     def _race(
         self,
         contenders: list[Contender],
-        prepare: Callable[[Contender], None],
+        prepare: Callable[[Contender], object],
         target: Place,
         expected: tuple[int, int],
     ) -> list[Contender]:
@@ -73,9 +75,8 @@ class Bench:
             prepare(contender)
             self.database("postgres", "source").run("CHECKPOINT")
 
-        own, *others = contenders
-        chosen = [own, *(c for c in others if not self.wanted or c.name.split()[0].lower() in self.wanted)]
-        race(chosen, self.runs, prepared, lambda _: target.fingerprint() == expected)
+        chosen = [c for c in contenders if not self.wanted or c.name.split()[0].lower() in ("popetl", *self.wanted)]
+        race(chosen, self.runs, prepared, lambda _: target.fingerprint() == expected, self.outrun)
         return chosen
 
     def _into_empty(self, contenders: list[Contender], target: Place, expected: tuple[int, int]) -> list[Contender]:
@@ -198,6 +199,36 @@ class Bench:
 
         race(contenders, self.runs, prepare, is_right)
         return contenders
+
+    def verify(self, rows: int, source_kind: str) -> list[Contender]:
+        """Beside the load that it proves."""
+        source, target = self.source(source_kind, LINEITEM, rows), self.target("postgres", LINEITEM)
+        load = peers.popetl(self.folder / "project", source, target, name="popetl load")
+        verify = Contender("popetl verify", ["verify" if word == "load" else word for word in load.command])
+        expected = self.source("csv", LINEITEM, rows).fingerprint()
+        return self._race([load, verify], lambda c: c is load and target.clear(create=True), target, expected)[::-1]
+
+    def rejects(self, rows: int, quantity: str) -> list[Contender]:
+        """A file with 100 more rows, evenly spread, that have a bad `quantity`; beside the clean file."""
+        clean, target = self.source("csv", LINEITEM, rows), self.target("postgres", LINEITEM)
+        spoiled = replace(clean, name=str(self.folder / "spoiled.csv"))
+        with open(clean.name) as lines, open(spoiled.name, "w") as file:
+            for number, line in enumerate(lines, 1):
+                file.write(line)
+                if number % (rows // _REJECTS) == 0:
+                    fields = line.split(",")
+                    fields[list(LINEITEM.columns).index("l_quantity")] = quantity
+                    file.write(",".join(fields))
+        contenders = [
+            peers.popetl(self.folder / "spoiled", spoiled, target, {"on_error": "reject"}),
+            peers.popetl(self.folder / "project", clean, target, name="popetl on the clean file"),
+        ]
+
+        def prepare(contender: Contender) -> None:
+            target.clear(create=True)
+            target.database.run("ALTER TABLE loaded ADD CHECK (l_quantity > 0)")
+
+        return self._race(contenders, prepare, target, clean.fingerprint())
 
     def tenfold(self, rows: int) -> list[Contender]:
         """popetl beside itself on a tenth of the rows, from CSV to PostgreSQL."""

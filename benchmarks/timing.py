@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import statistics
 import subprocess
@@ -29,7 +30,7 @@ class Contender:
     peak_mib: float = 0
 
     def __str__(self) -> str:
-        return self.failure or f"{self.median:.2f} s, {self.peak_mib:,.0f} MiB"
+        return self.failure or f"{self.median:.2f} s{'*' * (len(self.seconds) == 1)}, {self.peak_mib:,.0f} MiB"
 
     @property
     def median(self) -> float:
@@ -63,9 +64,16 @@ def race(
     runs: int,
     prepare: Callable[[Contender], None],
     is_right: Callable[[Contender], bool],
+    outrun: float = math.inf,
 ) -> None:
-    """A peer that fails, or leaves other rows, is out of the race. For the first contender that ends it."""
+    """A peer that fails, or leaves other rows, is out of the race. For the first contender that ends it.
+
+    One that takes `outrun` times as long as another peer is not run again.
+    """
     for contender in (contender for _ in range(runs) for contender in contenders if not contender.failure):
+        rivals = [c for c in contenders[1:] if c.seconds and not c.failure and not c.is_native]
+        if contender in rivals and contender.median > outrun * min(rival.median for rival in rivals):
+            continue
         prepare(contender)
         try:
             contender.run()
