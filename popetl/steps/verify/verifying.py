@@ -1,0 +1,98 @@
+"""One step's comparison: digest both sides, count the differences, and read again to show the first."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+import pyarrow as pa
+
+from popetl.model.errors import Miscut, StepError
+from popetl.model.results import StepResult
+from popetl.spec.steps import MappingStep
+from popetl.steps.context import RunContext
+from popetl.steps.verify.buckets import lots
+from popetl.steps.verify.pairing import Pairing
+from popetl.steps.verify.report import difference, message
+from popetl.steps.verify.scans import Scan, abreast
+from popetl.steps.verify.sides import Row
+from popetl.steps.verify.tally import SHOWN, Finding, Tally
+
+
+def verify_step(step: MappingStep, context: RunContext, result: StepResult) -> None:
+    try:
+        _verify(step, context, result, may_cut=True)
+    except Miscut:
+        _verify(step, context, result, may_cut=False)
+
+
+def _verify(step: MappingStep, context: RunContext, result: StepResult, *, may_cut: bool) -> None:
+    with ExitStack() as stack:
+        pairing = Pairing(step, context, stack)
+        comparison = _Comparison(pairing, context, result, may_cut)
+        tally = comparison.count()
+        if result.rows_missing or result.rows_extra or result.rows_changed:
+            comparison.show(tally.first[: SHOWN - len(result.differences)])
+            raise StepError(message(str(step.final), result))
+    remarks = [f"{step.final}: equals its source, {result.rows_read:,} rows"]
+    remarks += [f"it also keeps {tally.kept:,} other rows"] * bool(tally.kept)
+    remarks += [f"not compared: {', '.join(pairing.passed_over)}"] * bool(pairing.passed_over)
+    context.say("; ".join(remarks))
+
+
+class _Comparison:
+    def __init__(self, pairing: Pairing, context: RunContext, result: StepResult, may_cut: bool) -> None:
+        self._pairing = pairing
+        self._context = context
+        self._result = result
+        self._may_cut = may_cut
+        self._source, self._target = pairing.scans()
+        result.rows_read, result.rows_missing, result.differences = 0, 0, []
+
+    def count(self) -> Tally:
+        result, tally = self._result, Tally(self._pairing.digester, self._pairing.rules)
+        with closing(self._numbered()) as digests, closing(lots(digests)) as found:
+            for lot in found:
+                self._context.require_running()
+                tally.add(lot)
+        result.rows_missing += tally.missing
+        result.rows_extra, result.rows_changed = tally.extra, tally.changed
+        return tally
+
+    def _numbered(self) -> Generator[pa.Table, None, None]:
+        result = self._result
+        with closing(abreast([self._source, self._target], self._context, may_cut=self._may_cut)) as batches:
+            for scan, first, seen in batches:
+                rows = len(seen.digests)
+                if scan is self._source:
+                    result.rows_read += rows + seen.unusable
+                    result.rows_missing += seen.unusable
+                    reasons = seen.reasons[: SHOWN - len(result.differences)]
+                    result.differences += ({"kind": "missing", "key": {}, "reason": reason} for reason in reasons)
+                    for listener in self._context.listeners:
+                        listener.progressed(result, None)
+                if rows:
+                    numbered = seen.digests.append_column("number", pa.arange(first, first + rows))
+                    yield numbered.append_column("is_source", pa.repeat(scan is self._source, rows))
+
+    def show(self, findings: Sequence[Finding]) -> None:
+        """Only digests were kept, so the rows are read again, until all are found."""
+        source = self._rows(self._source, [finding.source for finding in findings])
+        target = self._rows(self._target, [finding.target for finding in findings])
+        digester = self._pairing.digester
+        for finding in findings:
+            if finding.source in source and finding.target in target:  # else it has changed since
+                rows = source[finding.source], target[finding.target]
+                self._result.differences.append(difference(*rows, digester.key, keeps_on_null=digester.by_cell))
+
+    def _rows(self, scan: Scan, digests: Sequence[int | None]) -> dict[int | None, Row | None]:
+        sought = tuple({digest for digest in digests if digest is not None})
+        rows: dict[int | None, Row | None] = {None: None}
+        seeking = [replace(scan, side=replace(scan.side, sought=sought))] if sought else []
+        with closing(abreast(seeking, self._context, may_cut=self._may_cut)) as batches:
+            for _, _, seen in batches:
+                rows.update(seen.rows.items())
+                if len(rows) > len(sought):
+                    break
+        return rows
