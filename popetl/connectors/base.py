@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from popetl.model.checks import Check, Checklist
 from popetl.model.endpoints import Connection, Endpoint
+from popetl.model.errors import Misfit, StepError
 from popetl.model.modes import Incremental, Merge, Seq, Span
 from popetl.model.schema import Column, Schema
 from popetl.model.state import Position, TargetState
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
 BATCH_BYTES = 1 << 20
 # A longer row is refused.
 ROW_BYTES = 256 << 20
+
+
+def batch_bytes(width: int) -> int:
+    """Each column of each batch costs a fixed time, so a wide table's batches are larger."""
+    return min(max(width << 15, BATCH_BYTES), 4 * BATCH_BYTES)
 
 
 @dataclass(frozen=True)
@@ -155,6 +161,9 @@ class FilteringSource(Source):
 class Writer(ABC):
     """Takes batches whose columns are a Write's, in order, each already converted to its type."""
 
+    # A `write` that raises Misfit has stored none of its rows, and others may follow.
+    recovers: bool = False
+
     def encode(self, data: pa.RecordBatch) -> Any:
         """What `write` takes. It uses no connection, and runs while the batch before is being written."""
         return data
@@ -233,6 +242,8 @@ class Write:
     is_resumable: bool = False
     # Only for a target that `runs_checks`. Its `apply` notes each verdict, and raises if one fails.
     checklist: Checklist | None = None
+    # The load goes on after a row that the target refuses, where the system can, and may give up after this many.
+    max_rejects: int | None = None
 
     def could_repeat(self, check: Check) -> bool:
         """It is `unique`, and a row that stays could have a new row's value."""
@@ -242,11 +253,21 @@ class Write:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """A row that was written, and that the target did not take in the end."""
+
+    # Just that row, with the Write's columns.
+    batch: Batch
+    misfit: Misfit
+
+
+@dataclass(frozen=True)
 class Counts:
     inserted: int = 0
     updated: int = 0
     deleted: int = 0
     last_seq: int | None = None
+    refused: tuple[Refusal, ...] = ()
 
 
 class Load(ABC):
@@ -263,6 +284,10 @@ class Load(ABC):
     @abstractmethod
     def writer(self) -> AbstractContextManager[Writer]:
         """The writer in this process. Called once at most."""
+
+    def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
+        """Before `apply`: `delete_missing` must keep the rows with these values of the merge's keys. None: all rows."""
+        raise StepError('this target cannot tell a rejected row from one that is gone; remove "delete_missing"')
 
     @abstractmethod
     def apply(self, rows: int) -> Counts:

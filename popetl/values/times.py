@@ -173,5 +173,7 @@ def _require_precision(array: pa.Array, target: DataType) -> None:
 def _require_years(ticks: pa.Array, per_day: int, target: DataType) -> None:
     low, high = target.years
     first, past = (date(low, 1, 1) - _EPOCH).days * per_day, ((date(high, 12, 31) - _EPOCH).days + 1) * per_day
-    within = pc.and_(pc.greater_equal(ticks, first), pc.less(ticks, past))
-    require(within, f"is outside the years {low} to {high}, which {target} takes")
+    earliest, latest = pc.min_max(ticks).as_py().values()
+    if earliest is not None and (earliest < first or latest >= past):
+        within = pc.and_(pc.greater_equal(ticks, first), pc.less(ticks, past))
+        require(within, f"is outside the years {low} to {high}, which {target} takes")

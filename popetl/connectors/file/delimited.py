@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from popetl.connectors.base import BATCH_BYTES, ROW_BYTES, Batch
+from popetl.connectors.base import ROW_BYTES, Batch, batch_bytes
 from popetl.connectors.file.blocks import Block, Flaw, sound_ranges
 from popetl.connectors.file.flaws import NEVER_CLOSED, QUOTE_CURE, Sieve, line_end
 from popetl.connectors.file.layout import find_layout
@@ -44,11 +44,11 @@ class DelimitedReader(Reader):
 
     def _batches(self, places: list[int], offset: int, end: int | None) -> Generator[Batch, None, int | None]:
         """Returns where to go on, if an open quote made it read far ahead."""
-        syntax, rest = self.layout.syntax, b""
+        syntax, usual, rest = self.layout.syntax, batch_bytes(self.layout.width), b""
         with self.file.text(offset) as stream:
             while True:
                 # A small first block is quick to glance at, and lets the target start early.
-                wanted = max(_FIRST_BYTES if offset == self.layout.start else BATCH_BYTES, len(rest))
+                wanted = max(_FIRST_BYTES if offset == self.layout.start else usual, len(rest))
                 more = stream.read(wanted if end is None else min(wanted, end - offset - len(rest)))
                 if not more and not rest:
                     return None
@@ -61,7 +61,7 @@ class DelimitedReader(Reader):
                 if size:
                     yield self._batch(places, offset, text[:size], flaws)
                 offset, rest = offset + size, text[size:] + held
-                if flaws and len(rest) > 2 * BATCH_BYTES:
+                if flaws and len(rest) > 2 * usual:
                     return offset
 
     def _past_broken_quote(self, text: bytes, offset: int, has_more: bool, *, is_cut: bool) -> tuple[int, list[Flaw]]:
@@ -72,7 +72,8 @@ class DelimitedReader(Reader):
         if has_more and not is_long and self.layout.syntax.may_become_a_row(text):
             return 0, []
         is_all = is_long or not (has_more or is_cut)
-        size, flaws = self._sieve.sift(text, is_all=is_all, limit=min(len(text), 1 if is_long else 2 * BATCH_BYTES))
+        limit = 1 if is_long else 2 * batch_bytes(self.layout.width)
+        size, flaws = self._sieve.sift(text, is_all=is_all, limit=min(len(text), limit))
         if not size and not has_more:
             raise Miscut(self.file.name)
         return size, flaws

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from popetl.connectors.base import BATCH_BYTES, Batch
+from popetl.connectors.base import Batch, batch_bytes
 from popetl.connectors.file.reading import File, Part, Reader
 from popetl.model import types
 from popetl.model.errors import StepError
@@ -83,7 +83,7 @@ def _batch_rows(opened: parquet.ParquetFile, group: int, names: list[str]) -> in
     if head is None:
         return 1
     row_bytes = max(metadata.total_byte_size // metadata.num_rows, head.nbytes // len(head), 1)
-    return int(min(max(BATCH_BYTES // row_bytes, 1), _MOST_ROWS))
+    return int(min(max(batch_bytes(len(names)) // row_bytes, 1), _MOST_ROWS))
 
 
 def _locate(name: str, first: int, row: int) -> str:

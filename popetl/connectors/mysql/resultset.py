@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from mysql.connector import errors
 
-from popetl.connectors.base import BATCH_BYTES, ROW_BYTES
+from popetl.connectors.base import ROW_BYTES, batch_bytes
 from popetl.model.errors import StepError
 
 _HEADER = Struct("<I")
@@ -31,12 +31,12 @@ _LOST = 2013
 def columns_of(session: Any, query: str, width: int) -> Iterator[list[pa.Array]]:
     """A batch's worth of each column at a time, as the bytes that the server sent."""
     session.cmd_query(query)
-    for block, starts in _rows(session):
+    for block, starts in _rows(session, batch_bytes(width)):
         if starts:
             yield _split(block, starts, width)
 
 
-def _rows(session: Any) -> Iterator[tuple[bytearray, array[int]]]:
+def _rows(session: Any, block_bytes: int) -> Iterator[tuple[bytearray, array[int]]]:
     """Blocks of packets, and where in them each row starts."""
     block, starts, at, unpack = bytearray(), array("q"), 0, _HEADER.unpack_from
     # Where the row starts whose packets are being joined.
@@ -60,7 +60,7 @@ def _rows(session: Any) -> Iterator[tuple[bytearray, array[int]]]:
                 raise StepError(f"a row is longer than the {ROW_BYTES >> 20} MiB that a row may have")
             continue
         is_last = bool(starts) and _ends_result(session, block, starts[-1], at)
-        if is_last or at >= BATCH_BYTES:
+        if is_last or at >= block_bytes:
             yield block, starts[: -1 if is_last else None]
             if is_last:
                 return

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from popetl.connectors.base import BATCH_BYTES, Batch
+from popetl.connectors.base import Batch, batch_bytes
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Kind
@@ -66,7 +66,7 @@ def batches(connector: SqlConnector, query: str, columns: Sequence[Column]) -> G
     statement = f"COPY (SELECT {selection} FROM ({query}) AS picked ({', '.join(names)})) TO STDOUT (FORMAT csv)"
     typed = {name: _parsed_as(column.type) for name, column in zip(names, columns, strict=True)}
     # With a header in front, Arrow cannot take a value's first character for a byte order mark.
-    with closing(copied(connector, statement, BATCH_BYTES, ",".join(names).encode() + b"\n")) as blocks:
+    with closing(copied(connector, statement, batch_bytes(len(names)), ",".join(names).encode() + b"\n")) as blocks:
         for block in blocks:
             try:
                 table = _parse(block, typed)

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popetl.connectors.base import BATCH_BYTES
+from popetl.connectors.base import BATCH_BYTES, batch_bytes
 from popetl.values.text import joined_bytes
 
 _ROWS_AT_ONCE = 32
@@ -27,7 +27,7 @@ def flat_blocks(rows: Iterator[Any], width: int, unbounded: Sequence[int]) -> It
         added = len(more) * _BYTES_PER_VALUE + sum(sum(map(length_hint, more[at::width])) for at in unbounded)
         size += added
         at_once = min(at_once * 2, _ROWS_AT_ONCE, at_once * BATCH_BYTES // added // 4 + 1)
-        if size >= BATCH_BYTES:
+        if size >= batch_bytes(width):
             yield values
             values, size = [], 0
     if values:
