@@ -13,7 +13,7 @@ from typing import Any
 from popetl.model.errors import ConfigError, RunFailed
 from popetl.model.results import RunResult, StepStatus
 from popetl.run import validation
-from popetl.run.actions import action_for
+from popetl.run.actions import REVIEWS, action_for
 from popetl.run.graph import Node, build_graph
 from popetl.run.ledger import Ledger, last_results, step_key
 from popetl.run.pool import ProcessPool
@@ -119,6 +119,23 @@ class Project:
         """Compares each source, as its mapping transforms it, with its target. A difference fails its step."""
         return self._perform("verify", sources, targets, params, append=append)
 
+    def rejects(
+        self,
+        step: str | None = None,
+        *,
+        retry: bool = False,
+        discard: bool = False,
+        wait: float = 0,
+        sources: Names = None,
+        targets: Names = None,
+        params: Params = None,
+    ) -> RunResult:
+        """Lists the rows that loads have set aside. `retry` first loads those that now pass; `discard` forgets them."""
+        if retry and discard:
+            raise ConfigError("--retry and --discard: pass one, and see what is left before the other")
+        chosen = [*_listed(step), *_listed(targets)]
+        return self._perform("retry" if retry else "discard" if discard else "show", sources, chosen, params, wait=wait)
+
     def status(self, *, sources: Names = None, targets: Names = None) -> list[StepStatus]:
         """The last result of each step and of each script that `exec` has run, from the local ledger."""
         problems = Problems()
@@ -178,13 +195,13 @@ class Project:
     ) -> RunResult:
         nodes, chosen = self._plan(context, problems, sources, targets)
         problems.raise_if_any()
-        if command == "verify":  # a difference in one table says nothing of the next
+        if command in ("verify", "show", "discard"):  # a failure in one table says nothing of the next
             nodes = chosen = [Node(node.step) for node in chosen]
         actions = {node: action for node in chosen if (action := action_for(command, node.step, context))}
         with ExitStack() as stack:
             stack.enter_context(closing(context))
             context.listeners += self._listeners
-            if not context.dry_run:
+            if not context.dry_run and command not in REVIEWS:
                 context.listeners.append(
                     stack.enter_context(closing(Ledger(context.settings.state_dir, context.id, command)))
                 )

@@ -12,7 +12,7 @@ import click
 from popetl.cli.session import perform
 
 Command = Callable[..., None]
-_NOT_YET = ("rejects", "init", "discover", "copy", "report", "schema")
+_NOT_YET = ("init", "discover", "copy", "report", "schema")
 
 
 def _params(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
@@ -67,11 +67,14 @@ _param = click.option(
     "--param", "params", multiple=True, metavar="NAME=VALUE", callback=_params, help="Set a parameter."
 )
 _dry_run = click.option("--dry-run", is_flag=True, help="Print the SQL, and change nothing.")
+_wait = click.option(
+    "--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait for another run's lock."
+)
 _loading = _flags(
     click.option("--append", is_flag=True, help="Keep the targets' old rows."),
     click.option("--full-refresh", is_flag=True, help="Read everything again, whatever the position or window."),
     click.option("--resume", is_flag=True, help="Go on from a failed load's finished slices, and keep this one's."),
-    click.option("--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait for another run's lock."),
+    _wait,
 )
 
 
@@ -141,6 +144,16 @@ def exec_scripts(**options: Any) -> None:
 def verify(**options: Any) -> None:
     """Compare each source with its target, value by value."""
     perform("verify", **options)
+
+
+@commands.command(epilog="Example: popetl rejects orders -c configs --retry")
+@click.argument("step", required=False)
+@click.option("--retry", is_flag=True, help="Load those that now pass.")
+@click.option("--discard", is_flag=True, help="Forget them.")
+@_flags(_wait, _choosing, _param, _common)
+def rejects(**options: Any) -> None:
+    """Show the rows that loads have set aside."""
+    perform("rejects", **options)
 
 
 @commands.command(epilog="Example: popetl validate -c configs --connect")

@@ -45,6 +45,13 @@ class Stopped(KeyboardInterrupt):
 class StepError(PopetlError):
     """A step cannot finish."""
 
+    # The server refused one of the rows that it was given, and might take the others.
+    is_about_a_row = False
+
+    def about_a_row(self, is_so: bool) -> StepError:
+        self.is_about_a_row = is_so
+        return self
+
 
 class Locked(StepError):
     """Another run is writing the target."""

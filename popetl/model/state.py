@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from popetl.model.errors import StepError
+from popetl.model.rejects import REJECTS_VERSION, Group
 
 STATE_VERSION = 1
 
@@ -36,10 +37,18 @@ class TargetState:
     loads: tuple[str, ...] = ()
     # The run that last replaced all rows.
     replaced_by: str = ""
+    # Oldest first.
+    rejects: tuple[Group, ...] = ()
 
     def to_json(self) -> str:
-        # Without notes it is just what the first release wrote.
-        return json.dumps(asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if k != "notes" or v}))
+        # Without notes and rejects it is just what the first release wrote.
+        fields = asdict(
+            replace(self, rejects=()),
+            dict_factory=lambda pairs: {k: v for k, v in pairs if k not in ("notes", "rejects") or v},
+        )
+        if self.rejects:
+            fields["rejects"] = {"version": REJECTS_VERSION, "groups": [group.to_dict() for group in self.rejects]}
+        return json.dumps(fields)
 
     @classmethod
     def from_json(cls, stored: str, place: str) -> TargetState:
@@ -49,8 +58,11 @@ class TargetState:
                 Position(**{**position, "digest_columns": tuple(position["digest_columns"])})
                 for position in fields["positions"]
             )
+            if rejects := fields.get("rejects"):
+                require_known_version(f"the list of rejects in {place}", rejects["version"], REJECTS_VERSION)
+                fields["rejects"] = tuple(map(Group.from_dict, rejects["groups"]))
             return cls(**{**fields, "positions": positions, "loads": tuple(fields["loads"])})
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, AttributeError):
             raise StepError(f"{place} is damaged; restore it, or delete it and load with --full-refresh") from None
 
 

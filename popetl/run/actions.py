@@ -9,10 +9,15 @@ from popetl.run.scheduler import Action
 from popetl.spec.steps import MappingStep, ScriptStep, Step
 from popetl.steps.context import RunContext
 
+# What `popetl rejects` can do.
+REVIEWS = ("show", "retry", "discard")
+
 
 def action_for(command: str, step: Step, context: RunContext) -> Action | None:
     if command == "verify":
         return partial(_verify, step, context) if isinstance(step, MappingStep) and step.source else None
+    if command in REVIEWS:
+        return partial(_review, command, step, context) if isinstance(step, MappingStep) and step.source else None
     if isinstance(step, ScriptStep) and command != "map":
         return partial(_script, step, context)
     if isinstance(step, MappingStep) and (step.source or command != "load"):
@@ -24,6 +29,12 @@ def _verify(step: MappingStep, context: RunContext, result: StepResult) -> None:
     from popetl.steps.verify.verifying import verify_step
 
     verify_step(step, context, result)
+
+
+def _review(command: str, step: MappingStep, context: RunContext, result: StepResult) -> None:
+    from popetl.steps.rejects import reviewing
+
+    {"show": reviewing.show, "retry": reviewing.retry, "discard": reviewing.discard}[command](step, context, result)
 
 
 def _script(step: ScriptStep, context: RunContext, result: StepResult) -> None:
@@ -51,6 +62,7 @@ def _mapping(command: str, step: MappingStep, context: RunContext, result: StepR
             "inserted": result.rows_inserted,
             "updated": result.rows_updated,
             "deleted": result.rows_deleted,
+            "rejected": result.rows_rejected,
         }
         changes = [f"{count:,} {what}" for what, count in counts.items() if count] or ["nothing changed"]
         position = f"; position {result.position}" if result.position else ""

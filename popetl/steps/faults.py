@@ -10,10 +10,31 @@ import pyarrow as pa
 
 from popetl.connectors.base import Batch
 from popetl.model.errors import BadValue, Misfit, StepError
+from popetl.model.rejects import Reject
 from popetl.values.text import to_text
 
 _SHOWN_CHARACTERS = 100
 _SHOWN_COLUMNS = 4
+
+
+class Unfit(Misfit):
+    """With the column's values as they were before the attempt, if it came that far."""
+
+    def __init__(self, row: int, reason: str, column: str, values: pa.Array | None) -> None:
+        super().__init__(row, reason, column)
+        self.values = values
+
+
+def reason_for(misfit: Misfit) -> str:
+    """For one that an attempt on a single row raised."""
+    values = misfit.values if isinstance(misfit, Unfit) else None
+    return f"the {'row' if values is None else f'value {_shown(values, 0)}'} {misfit.reason}"
+
+
+def described(reject: Reject) -> str:
+    held = list((reject.row or {}).items())[:_SHOWN_COLUMNS]
+    row = reject.place or "the row with " + ", ".join(f"{n}={_shown(pa.array([value]), 0)}" for n, value in held)
+    return row + f", column {reject.column!r}" * bool(reject.column) + f": {reject.reason}"
 
 
 def fault(

@@ -2,39 +2,33 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popetl.connectors.base import Batch, Connector, Estimate, FilteringSource, Slice, Source, Version
+from popetl.connectors.base import Batch, Connector, Estimate, FilteringSource, Slice, Source, Unread, Version
+from popetl.connectors.halves import misfits
 from popetl.model import types
 from popetl.model.errors import Misfit, StepError
 from popetl.model.modes import Span
 from popetl.model.schema import Column, Schema
 from popetl.model.types import MOMENTS, DataType, Kind, Quirk
-from popetl.steps.faults import fault
+from popetl.steps.faults import Unfit, fault
+from popetl.steps.halving import all_but, kept, rows_of
 from popetl.values.convert import convert
 from popetl.values.text import to_text
 
 if TYPE_CHECKING:
     from popetl.transform.expressions import Expression
 
-
-def kept(batch: Batch, mask: pa.Array) -> Batch:
-    """Its rows still know where they stood."""
-    rows = pc.indices_nonzero(mask.fill_null(False))
-    if len(rows) == len(batch.data):
-        return batch
-    return replace(batch, data=batch.data.take(rows), locate=batch.locate and partial(_locate, batch.locate, rows))
-
-
-def _locate(locate: Callable[[int], str], rows: pa.Array, row: int) -> str:
-    return locate(rows[row].as_py())
+_Test = Callable[[pa.RecordBatch], pa.Array]
 
 
 def _comparable(data_type: DataType) -> DataType:
@@ -46,12 +40,12 @@ def _comparable(data_type: DataType) -> DataType:
     return {Kind.FLOAT: types.DOUBLE, Kind.TIME: types.time()}.get(data_type.kind, types.TEXT)
 
 
-def _positions(batch: Batch, span: Span) -> pa.Array:
-    values = batch.data[span.column]
+def _positions(data: pa.RecordBatch, span: Span) -> pa.Array:
+    values = data[span.column]
     try:
         return convert(values, span.type, _comparable(span.type))
     except Misfit as misfit:
-        raise fault("the source", batch, misfit, span.column, values) from None
+        raise Unfit(misfit.row, misfit.reason, span.column, values) from None
 
 
 def _bound(text: str, span: Span) -> pa.Scalar:
@@ -61,10 +55,10 @@ def _bound(text: str, span: Span) -> pa.Scalar:
         raise StepError(f"the position {text!r} in the column {span.column!r} {misfit.reason}") from None
 
 
-def _within(batch: Batch, span: Span) -> pa.Array:
+def lies_within(span: Span, data: pa.RecordBatch) -> pa.Array:
     if span.nulls:
-        return batch.data[span.column].is_null()
-    values = _positions(batch, span)
+        return data[span.column].is_null()
+    values = _positions(data, span)
     limits = (
         (pc.greater_equal if span.includes_low else pc.greater, span.low),
         (pc.less_equal if span.includes_high else pc.less, span.high),
@@ -79,18 +73,44 @@ class _FilteredSlice(Slice):
     condition: Expression | None
     spans: tuple[Span, ...]
     names: tuple[str, ...]
+    max_rejects: int | None
 
     def batches(self, connector: Connector) -> Generator[Batch, None, None]:
+        tests: list[_Test] = [self.condition.evaluate] if self.condition else []
+        tests += (partial(lies_within, span) for span in self.spans)
         with closing(self.whole.batches(connector)) as batches:
             for batch in batches:
-                if self.condition and len(batch.data):
-                    try:
-                        batch = kept(batch, self.condition.evaluate(batch.data))
-                    except Misfit as misfit:
-                        raise fault("the source's where", batch, misfit) from None
-                for span in self.spans:
-                    batch = kept(batch, _within(batch, span))
+                for test in tests:
+                    batch = self._passing(batch, test)
                 yield replace(batch, data=batch.data.select(self.names))
+
+    def _passing(self, batch: Batch, test: _Test) -> Batch:
+        data, most = batch.data, self.max_rejects
+        try:
+            return kept(batch, test(data)) if len(data) else batch
+        except Misfit as first:
+            failing = misfits(lambda start, end: test(data[start:end]), len(data), first)
+            found = [] if most is None else list(islice(failing, most + 1))
+            if found and len(found) <= (most or 0):
+                return self._passing(_unread(batch, found), test)
+            if isinstance(first, Unfit):
+                raise fault("the source", batch, first, first.column, first.values) from None
+            raise fault("the source's where", batch, first) from None
+
+
+def _unread(batch: Batch, found: Sequence[Misfit]) -> Batch:
+    """Nothing can tell whether these rows are meant, so they must not be loaded by a retry."""
+    rows = [misfit.row for misfit in found]
+    unread = (
+        Unread(
+            batch.locate(misfit.row) if batch.locate else "",
+            f"cannot be placed, as its value {misfit.reason}" if misfit.column else f"in the where {misfit.reason}",
+            json.dumps(row, ensure_ascii=False, default=bytes.hex),
+            misfit.column,
+        )
+        for misfit, row in zip(found, rows_of(batch.data, rows), strict=True)
+    )
+    return replace(kept(batch, all_but(rows, len(batch.data))), unread=(*batch.unread, *unread))
 
 
 @dataclass(frozen=True)
@@ -99,6 +119,7 @@ class FilteredSource(FilteringSource):
     settled: Schema
     condition: Expression | None
     spans: tuple[Span, ...] = ()
+    max_rejects: int | None = None
 
     scans_for_spans = True
 
@@ -123,7 +144,7 @@ class FilteredSource(FilteringSource):
         slices = self.whole.cut(read, parts)
         if not self.condition and not self.spans:
             return slices
-        return [_FilteredSlice(whole, self.condition, self.spans, names) for whole in slices]
+        return [_FilteredSlice(whole, self.condition, self.spans, names, self.max_rejects) for whole in slices]
 
     def within(self, span: Span) -> FilteredSource:
         return replace(self, spans=(*self.spans, span))
@@ -131,7 +152,7 @@ class FilteredSource(FilteringSource):
     def extreme(self, span: Span, connector: Connector, *, greatest: bool) -> str | None:
         pick = pc.max if greatest else pc.min
         found = [
-            pick(_positions(batch, span))
+            pick(_positions(batch.data, span))
             for part in self.within(span).cut([self.settled[span.column]], 1)
             for batch in part.batches(connector)
             if len(batch.data)

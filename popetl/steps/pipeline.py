@@ -13,7 +13,7 @@ from popetl.dialects.capacity import holds, same
 from popetl.model.errors import Misfit
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Quirk
-from popetl.steps.faults import fault
+from popetl.steps.faults import Unfit, fault
 from popetl.steps.plan import Field
 from popetl.transform.templates import fill_template, parse_template
 from popetl.values.arrow import require
@@ -42,18 +42,28 @@ class Pipeline:
     # The table is older than this load, so `map` may find it too narrow.
     may_widen: bool = False
 
+    @property
+    def in_order(self) -> list[Outlet]:
+        """Templates come after the columns that they use."""
+        return sorted(self.outlets, key=lambda outlet: outlet.field.template is not None)
+
     def run(self, batch: Batch, nulled: Nulled) -> Batch:
         done: dict[str, pa.Array] = {}
-        for outlet in sorted(self.outlets, key=lambda outlet: outlet.field.template is not None):
-            done[outlet.field.name] = self._values(outlet, batch, done, nulled)
-        stored = [outlet for outlet in self.outlets if outlet.columns]
-        arrays, names = [done[o.field.name] for o in stored], [o.columns[-1].name for o in stored]
-        return replace(batch, data=pa.record_batch(arrays, names))
+        try:
+            for outlet in self.in_order:
+                done[outlet.field.name] = self.values(outlet, batch.data, done, nulled)
+        except Unfit as unfit:
+            raise fault(self.table, batch, unfit, unfit.column, unfit.values, self.key) from None
+        return replace(batch, data=self.gathered(done))
 
-    def _values(self, outlet: Outlet, batch: Batch, done: dict[str, pa.Array], nulled: Nulled) -> pa.Array:
+    def gathered(self, done: dict[str, pa.Array]) -> pa.RecordBatch:
+        stored = [outlet for outlet in self.outlets if outlet.columns]
+        return pa.record_batch([done[o.field.name] for o in stored], [o.columns[-1].name for o in stored])
+
+    def values(self, outlet: Outlet, data: pa.RecordBatch, done: dict[str, pa.Array], nulled: Nulled) -> pa.Array:
         field, values, cure = outlet.field, None, ""
         try:
-            values = _start(field, batch.data, done)
+            values = _start(field, data, done)
             counted: Counter[str] = Counter()
             values = field.chain.apply(values, counted)
             nulled.update({(field.name, function): count for function, count in counted.items()})
@@ -71,8 +81,7 @@ class Pipeline:
                         'cannot go in a column that is NOT NULL; "f": "fNull(default)" fills it',
                     )
         except Misfit as misfit:
-            named = Misfit(misfit.row, misfit.reason + cure)
-            raise fault(self.table, batch, named, field.name, values, self.key) from None
+            raise Unfit(misfit.row, misfit.reason + cure, field.name, values) from None
         return result
 
 

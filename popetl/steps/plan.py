@@ -104,7 +104,7 @@ class Planner:
         source = self._source
         if not isinstance(source, FilteringSource):
             condition = self._expression(self._condition, typed, self._step.place, is_condition=True)
-            source = FilteredSource(source, schema, condition)
+            source = FilteredSource(source, schema, condition, max_rejects=self._step.max_rejects)
         cursors = {name: typed[self._cursor(name)] for name in self._step.cursors}
         return Plan(fields, source, schema, cursors, (*self._source.warnings, *self._unfed()))
 

@@ -43,6 +43,9 @@ class _Dialect(Sqlite):
 
 
 class Scratch(SqliteConnector):
+    # Its constraints only stand in for those of the file.
+    undoes_rows = False
+
     def __init__(self, name: str) -> None:
         super().__init__(Connection(name, "sqlite"))
         self._reads = ExitStack()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import bson
+import pyarrow as pa
 from bson import ObjectId
 from bson.raw_bson import RawBSONDocument
 from pymongo import ReadPreference, WriteConcern
@@ -71,6 +72,10 @@ class ChangingLoad(Load):
             for outside in self._table.database.aggregate(stages, collation=self._collation):
                 row = spelled(naming_columns(self._write), outside)
                 raise StepError(f"the row with {row} lies outside {what}; filter the source to match it")
+
+    def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
+        if self._merger:
+            self._merger.spare(keys)
 
     def apply(self, rows: int) -> Counts:
         with self._translating():

@@ -27,12 +27,15 @@ if TYPE_CHECKING:
 
 # Lost and killed connections, shutdowns, too many clients, and deadlocks.
 _PASSING = {1040, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1213, 1226, 1927, 2002, 2003, 2006, 2013, 2055, 4031}
+# Bad data, constraints, a view's CHECK OPTION and a trigger's SIGNAL; and those of them that have no such state.
+_ROW_STATES, _ROW_ERRORS = ("22", "23", "44", "45"), (1265, 1366, 1369, 1526, 1644, 3819)
 _DENIED = {1044, 1142, 1143, 1227}
 _CHANGE_VALUES = {"EMPTY_STRING_IS_NULL", "PAD_CHAR_TO_FULL_LENGTH", "REAL_AS_FLOAT"}
 _A_DAY = 86_400
 
 
 class MysqlConnector(SqlConnector):
+    undoes_rows = True
     driver_errors = (mysql.connector.Error,)
     snapshot_statements = (
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
@@ -100,7 +103,8 @@ class MysqlConnector(SqlConnector):
         number, message = getattr(error, "errno", None), getattr(error, "msg", None) or str(error)
         if number in _PASSING or "connection not available" in message.lower():
             return ConnectionLost(message)
-        return Denied(message) if number in _DENIED else StepError(message)
+        is_about_a_row = number in _ROW_ERRORS or (getattr(error, "sqlstate", None) or "").startswith(_ROW_STATES)
+        return Denied(message) if number in _DENIED else StepError(message).about_a_row(is_about_a_row)
 
     def _send(self, statement: str) -> tuple[int, list[Any]]:
         count, rows = super()._send(statement)

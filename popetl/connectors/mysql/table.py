@@ -68,6 +68,10 @@ class MysqlTable(SqlTable):
         # An engine without transactions cannot undo a load, so at least every row is read first.
         return self._engine != "InnoDB"
 
+    @property
+    def undoes_rows(self) -> bool:
+        return self._engine in ("InnoDB", None)
+
     @cached_property
     def _engine(self) -> str | None:
         return next(iter(self._about("engine", "tables")), None)

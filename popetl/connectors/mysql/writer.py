@@ -113,18 +113,19 @@ class MysqlWriter(Writer):
         except ConnectionLost:
             raise
         except StepError as error:
-            raise self._refusal(str(error), rows) from None
+            raise self._refusal(error, rows) from None
         stored = cursor.rowcount
         for _, code, message in self._connector.rows("SHOW WARNINGS") if cursor.warning_count else ():
             if code not in _HARMLESS:
-                raise self._refusal(message, rows)
+                raise self._refusal(StepError(message).about_a_row(True), rows)
         if stored < len(rows):
             raise StepError(f"the server stored {stored} of {len(rows)} rows")
 
-    def _refusal(self, message: str, rows: range) -> Exception:
+    def _refusal(self, error: StepError, rows: range) -> Exception:
+        message = str(error)
         place = re.search(r"for column (.*) at row (\d+)$", message)
         if place is None or int(place[2]) > len(rows):
-            return StepError(message)
+            return StepError(message).about_a_row(error.is_about_a_row)
         names = (column.name for column in self._columns)
         column = next((name for name in names if place[1].endswith((f"'{name}'", self._dialect.quote(name)))), None)
         return Misfit(rows[int(place[2]) - 1], f"was refused: {message[: place.start()].strip()}", column)

@@ -20,6 +20,8 @@ from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.errors import ConnectionLost, Denied, StepError
 from popetl.model.schema import Column
 
+# Bad data, constraints, a view's CHECK OPTION, an index entry that is too large, and a trigger's RAISE.
+_ROW_STATES = ("22", "23", "44", "54000", "P0001")
 # Lost connections, shutdowns, too many clients, deadlocks and serialization failures.
 _PASSING_STATES = ("08", "57P01", "57P02", "57P03", "57P05", "53300", "40P01", "40001")
 # Small enough for a socket's buffer, so that neither server waits for the other.
@@ -40,6 +42,7 @@ _SETTINGS = {
 
 
 class PostgresConnector(SqlConnector):
+    undoes_rows = True
     driver_errors = (psycopg.Error,)
     snapshot_statements = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)
 
@@ -91,7 +94,7 @@ class PostgresConnector(SqlConnector):
         # A shared snapshot ends with the session that exported it.
         if state.startswith(_PASSING_STATES) or error.diag.source_function == "ImportSnapshot":
             return ConnectionLost(message)
-        return Denied(message) if state == "42501" else StepError(message)
+        return Denied(message) if state == "42501" else StepError(message).about_a_row(state.startswith(_ROW_STATES))
 
     def source(self, endpoint: Endpoint) -> Source:
         return PostgresSource(self, endpoint)

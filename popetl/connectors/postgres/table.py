@@ -37,6 +37,11 @@ class PostgresTable(SqlTable):
         finally:
             self.connector.tidy(f"SELECT pg_advisory_unlock({key})")
 
+    def open_transaction(self, write: Write) -> None:
+        super().open_transaction(write)
+        if write.max_rejects is not None:  # at the commit it would be too late to set a row aside
+            self.connector.execute("SET CONSTRAINTS ALL IMMEDIATE")
+
     def must_stage(self, write: Write) -> bool:
         # COPY takes neither.
         oid = oid_of(self.table)
@@ -58,8 +63,11 @@ class PostgresTable(SqlTable):
         self.connector.execute(f"ALTER TABLE {self.quoted} ADD CONSTRAINT {name} PRIMARY KEY ({key})")
 
     def stage_preparation(self, stage: TableName, keys: Sequence[Column]) -> list[str]:
+        return self.analysis(stage, keys)
+
+    def analysis(self, stage: TableName, columns: Sequence[Column]) -> list[str]:
         # A small sample tells the planner enough.
-        analysis = f"ANALYZE {self.dialect.table(stage)} ({self.dialect.names(key.name for key in keys)})"
+        analysis = f"ANALYZE {self.dialect.table(stage)} ({self.dialect.names(column.name for column in columns)})"
         return ["SET default_statistics_target = 10", analysis, "RESET default_statistics_target"]
 
     @contextmanager

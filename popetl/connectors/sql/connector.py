@@ -27,6 +27,8 @@ class SqlConnector(Connector):
     begin_statement: ClassVar[str] = "BEGIN"
     ping: ClassVar[str] = "SELECT 1"
     snapshot_statements: ClassVar[tuple[str, ...]]
+    # It has SAVEPOINT, and its `failure` tells which errors are about a row.
+    undoes_rows: ClassVar[bool] = False
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)

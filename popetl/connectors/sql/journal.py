@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from popetl.connectors.base import Connector, Journal, Receipt, Writer
 from popetl.connectors.sql.connector import SqlConnector
+from popetl.connectors.sql.refusals import recovering
 from popetl.dialects.sql import TableName
 from popetl.model import types
 from popetl.model.errors import ConnectionLost, StepError
@@ -28,6 +29,7 @@ class StageJournal(Journal):
     stage: TableName
     table: TableName
     columns: tuple[Column, ...]
+    recovers: bool = False
 
     def create(self, connector: SqlConnector) -> None:
         connector.execute(connector.dialect.create_table(self.table, connector.dialect.design(_LAYOUT)))
@@ -49,7 +51,7 @@ class StageJournal(Journal):
         try:
             with connector.loading(self.columns), connector.transaction():
                 writer = connector.writing(self.stage, self.columns)
-                receipt = fill(writer)
+                receipt = fill(recovering(writer, connector, self.columns, wanted=self.recovers))
                 writer.finish()
                 connector.execute(
                     f"INSERT INTO {dialect.table(self.table)} ({dialect.names(_LAYOUT.names)}) "

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from popetl.connectors.base import Connector, Counts, Journal, Load, Sink, Write, Writer
 from popetl.connectors.sql.connector import SqlConnector
+from popetl.connectors.sql.piecewise import PiecewisePublisher
 from popetl.connectors.sql.publish import Publisher
+from popetl.connectors.sql.refusals import recovering
 from popetl.connectors.sql.stage import Stage
 from popetl.dialects.sql import TableName
 from popetl.model.errors import StepError
-from popetl.model.schema import Column
+from popetl.model.schema import Column, Schema
 from popetl.model.state import TargetState
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from popetl.connectors.sql.table import SqlTable
 
 
@@ -24,13 +29,14 @@ if TYPE_CHECKING:
 class StageSink(Sink):
     table: TableName
     columns: tuple[Column, ...]
+    recovers: bool = False
 
     @contextmanager
     def open(self, connector: Connector) -> Iterator[Writer]:
         assert isinstance(connector, SqlConnector)
         with connector.loading(self.columns), connector.transaction():
             writer = connector.filling(self.table, self.columns)
-            yield writer
+            yield recovering(writer, connector, self.columns, wanted=self.recovers)
             writer.finish()
 
 
@@ -48,10 +54,14 @@ class SqlLoad(Load):
                 f"deleting its rows could change {children[0]}, which refers to a table beneath it; "
                 'load that table itself, or use a "merge"'
             )
+        self._rejects = write.max_rejects is not None
+        self._publisher = self._new_publisher()
         in_sql = write.merge or write.where or write.window or write.seq or write.checklist or self._references
+        # Batch by batch, a row whose parent comes later would be set aside.
+        all_at_once = self._rejects and table.undoes_rows and self._refers_to_itself()
         with ExitStack() as cleanup:
             cleanup.enter_context(self._connector.loading(write.columns))
-            if in_sql or write.journal or table.must_stage(write):
+            if in_sql or all_at_once or write.journal or table.must_stage(write):
                 # Rows are numbered in the order in which one writer stages them.
                 shared = write.parallel and not write.seq
                 # MySQL cannot open a temporary table twice in one statement, as checking these takes.
@@ -62,17 +72,25 @@ class SqlLoad(Load):
                     inspection.require_runnable()
             self._cleanup = cleanup.pop_all()
 
+    def _new_publisher(self) -> Publisher:
+        is_piecewise = self._rejects and self._table.undoes_rows
+        return (PiecewisePublisher if is_piecewise else Publisher)(self._table, self._write, self._references)
+
+    def _refers_to_itself(self) -> bool:
+        own = self._table.table
+        return any(reference.child == own for reference in self._connector.catalog.references(own))
+
     def sink(self) -> Sink | None:
         if self._stage is None or not self._stage.shared or self._write.seq:
             return None
-        return StageSink(self._stage.name, self._write.columns)
+        return StageSink(self._stage.name, self._write.columns, self._rejects)
 
     def journal(self) -> Journal | None:
         return self._stage.journal if self._stage else None
 
     def writer(self) -> AbstractContextManager[Writer]:
         if self._stage:
-            return StageSink(self._stage.name, self._write.columns).open(self._connector)
+            return StageSink(self._stage.name, self._write.columns, self._rejects).open(self._connector)
         return self._direct_writer()
 
     @contextmanager
@@ -80,7 +98,7 @@ class SqlLoad(Load):
         self._make_room()
         with self._table.taking_rows(self._write):
             writer = self._connector.writing(self._table.table, self._write.columns)
-            yield writer
+            yield recovering(writer, self._connector, self._write.columns, wanted=self._rejects)
             writer.finish()
 
     def _make_room(self) -> None:
@@ -90,12 +108,23 @@ class SqlLoad(Load):
                 # TRUNCATE would hide the old rows from readers, skip triggers, and commit in MySQL.
                 self._deleted = self._connector.execute(f"DELETE FROM {self._table.quoted}")
 
+    def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
+        stage, write = None, self._write
+        if keys is not None:
+            own = replace(write, id=uuid.uuid4().hex, journal="")
+            stage = self._cleanup.enter_context(Stage(self._table, own, shared=False))
+            columns = tuple(Schema(write.columns)[name] for name in keys[0].schema.names)
+            with StageSink(stage.name, columns).open(self._connector) as writer:
+                for data in keys:
+                    writer.write(writer.encode(data))
+        self._publisher.spare(stage)
+
     def apply(self, rows: int) -> Counts:
         if self._stage and self._stage.journal and not self._stage.journal.is_true(self._connector):
             self._stage.outlives_load = False
             raise StepError("the staged rows are not those that were written; load again")
         if self._stage:
-            return Publisher(self._table, self._write, self._references).publish(self._stage, rows)
+            return self._publisher.publish(self._stage, rows)
         self._make_room()
         return Counts(inserted=rows, deleted=self._deleted)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import UTC
 from typing import TYPE_CHECKING, cast
 
@@ -41,6 +42,18 @@ class Publisher:
         self._last_seq = write.last_seq
         self._null_keys: set[str] = set()
         self._staged = ""
+        # Of the staged rows, those that are to be brought in now.
+        self._piece: list[str] = []
+        self._spared = ""
+
+    def spare(self, keys: Stage | None) -> None:
+        """See `Load.spare`."""
+        if keys is None:
+            self._merge = replace(self._merge, delete_missing=False)
+        else:
+            self._spared = keys.quoted
+            self._null_keys |= keys.with_nulls(self._keys)
+            self._prepare(keys)
 
     def _referenced_key(self) -> tuple[str, ...]:
         """Replacing rows that others refer to is a merge on the key that they use."""
@@ -51,22 +64,36 @@ class Publisher:
         """Leaves its transaction open."""
         everything = stage.quoted
         self._check(stage)
-        self._staged = stage.quoted
+        return self._transact(stage, everything, rows)
+
+    def _transact(self, stage: Stage, everything: str, rows: int) -> Counts:
+        self._begin(stage, everything)
+        if inspection := self._table.inspection(self._write, stage):
+            inspection.test_new_rows(self._naming)
+        counts = self._change(rows)
+        if inspection:
+            inspection.test_target(self._current)
+        return counts
+
+    def _begin(self, stage: Stage, everything: str) -> None:
+        self._staged, self._last_seq = stage.quoted, self._write.last_seq
         self._table.open_transaction(self._write)
         if self._write.landing:
             self._land(everything)
         if self._merge.keep_on_null:
             self._fill_blanks()
-        if inspection := self._table.inspection(self._write, stage):
-            inspection.test_new_rows(self._naming)
+
+    def _change(self, rows: int) -> Counts:
         if self._keys:
             inserted, updated, deleted = self._upsert(rows)
         else:
             deleted = self._delete(self._scope) if self._write.replace else 0
-            inserted, updated = self._insert([]), 0
-        if inspection:
-            inspection.test_target(self._current)
+            inserted, updated = self._bring(lambda: (self._insert([]), 0))
         return Counts(inserted, updated, deleted, self._last_seq)
+
+    def _bring(self, change: Callable[[], tuple[int, int]]) -> tuple[int, int]:
+        """`change` brings in the current piece, and counts the rows that it has inserted and updated."""
+        return change()
 
     @property
     def _naming(self) -> Sequence[Column]:
@@ -91,7 +118,10 @@ class Publisher:
             if not self._write.merge:
                 cure = "a key that other tables refer to must be unique"
             raise StepError(f"{self._table.label}: several rows with {repeated} conflict; {cure}")
-        self._null_keys = stage.with_nulls(self._keys)
+        self._null_keys |= stage.with_nulls(self._keys)
+        self._prepare(stage)
+
+    def _prepare(self, stage: Stage) -> None:
         # An earlier load may have come this far.
         run = self._connector.tidy if stage.is_inherited else self._connector.execute
         for statement in self._table.stage_preparation(stage.name, self._keys):
@@ -157,19 +187,24 @@ class Publisher:
         deletes = self._merge.delete_missing or not self._write.merge
         # Rows that refer to their own table can go only once the others have let go of them.
         delete_last = any(reference.child == self._table.table for reference in self._references)
-        matched = f"SELECT 1 FROM {self._renamed(self._staged)}{where(self._same_key())}"
-        missing = [*self._scope, *self._current, f"NOT EXISTS ({matched})"]
+        in_source = (self._renamed(table) for table in (self._staged, self._spared) if table)
+        unmatched = (f"NOT EXISTS (SELECT 1 FROM {rows}{where(self._same_key())})" for rows in in_source)
+        missing = [*self._scope, *self._current, *unmatched]
         known = f"SELECT 1 FROM {self._target}{where([*self._same_key(), *self._candidates])}"
         new = [f"NOT EXISTS ({known})"]
         if delete_last and not self._merge.history:
-            inserted, updated = self._insert(new), self._update()
+            inserted, updated = self._bring(lambda: (self._insert(new), self._update()))
             return inserted, updated, self._delete(missing) if deletes else 0
         deleted = self._delete(missing) if deletes else 0
         if not rows:
             return 0, 0, deleted
         with nullcontext("") if self._null_keys else self._table.probing(self._schema, self._keys, rows) as order:
-            updated, inserted = self._update(order), self._insert(new, order)
-        return inserted - updated * self._merge.history, updated, deleted
+            inserted, updated = self._bring(lambda: self._update_and_insert(new, order))
+        return inserted, updated, deleted
+
+    def _update_and_insert(self, new: Sequence[str], order: str) -> tuple[int, int]:
+        updated = self._update(order)
+        return self._insert(new, order) - updated * self._merge.history, updated
 
     def _fill_blanks(self) -> None:
         changes = {}
@@ -198,7 +233,8 @@ class Publisher:
         if self._merge.history:
             valid_to = self._history_column(VALID_TO)
             changes = {valid_to.name: self._now(valid_to)}
-        change = Update(self._target, changes, self._renamed(self._staged, order=order), self._same_key(), conditions)
+        staged = self._renamed(self._staged, self._piece, order)
+        change = Update(self._target, changes, staged, self._same_key(), conditions)
         return self._connector.execute(self._dialect.update_from(change))
 
     def _insert(self, conditions: Sequence[str], order: str = "") -> int:
@@ -210,7 +246,7 @@ class Publisher:
             last = self._number_before_first()
             by_key = ", ".join(self._other(key.name) for key in self._keys if self._dialect.sorts(key.type))
             values[seq.column] = f"{last} + {seq.step} * {self._dialect.row_number(by_key or self._table.arrival)}"
-        staged = self._renamed(self._staged, order=order, more=self._table.arrival)
+        staged = self._renamed(self._staged, self._piece, order, more=self._table.arrival)
         query = f"SELECT {', '.join(values.values())} FROM {staged}{where(conditions)}"
         inserted = self._table.insert_selected(list(values), query)
         if seq and inserted:

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Self
 from popetl.connectors.base import Write
 from popetl.connectors.sql.journal import SUFFIX, StageJournal
 from popetl.dialects.sql import TableName
+from popetl.model import types
 from popetl.model.errors import Denied, StepError
-from popetl.model.schema import Column
+from popetl.model.schema import Column, Index, Schema
 
 if TYPE_CHECKING:
     from popetl.connectors.sql.table import SqlTable
+
+ROW_NUMBER = Column("popetl_row", types.BIGINT)
 
 
 class Stage:
@@ -56,13 +59,14 @@ class Stage:
 
     def _open_journal(self, write: Write) -> None:
         journal, exists = (
-            StageJournal(self._named("_0"), self._named(SUFFIX), write.columns),
+            StageJournal(self._named("_0"), self._named(SUFFIX), write.columns, write.max_rejects is not None),
             self._connector.catalog.exists,
         )
         self.shared = True
         self.is_inherited = exists(journal.table) and exists(journal.stage) and journal.is_true(self._connector)
         if self.is_inherited:
             self._drop(self._named("_1"))
+            self._drop(self._named("_2"))
         else:
             self._table.discard(write.journal)
         self._create(exists=self.is_inherited)
@@ -132,6 +136,19 @@ class Stage:
             f"FROM {everything}) ranked WHERE popetl_rank = 1 AND popetl_copy = 1"
         )
         for statement in self._table.deduplication(self.name, keys, compared):
+            self._connector.execute(statement)
+
+    def number(self) -> None:
+        """Gives it the indexed column ROW_NUMBER, which counts its rows from 1."""
+        dialect, everything, names = self._dialect, self.quoted, ", ".join(self._quoted(self._columns))
+        number = dialect.quote(ROW_NUMBER.name)
+        self._create()
+        for statement in (
+            f"ALTER TABLE {self.quoted} ADD COLUMN {number} BIGINT",
+            f"INSERT INTO {self.quoted} ({names}, {number}) SELECT {names}, {dialect.row_number('')} FROM {everything}",
+            dialect.create_index(self.name, Index((ROW_NUMBER.name,)), Schema((ROW_NUMBER,)), f"{self.name.name}_rows"),
+            *self._table.analysis(self.name, [ROW_NUMBER]),
+        ):
             self._connector.execute(statement)
 
     def with_nulls(self, keys: Sequence[Column]) -> set[str]:

@@ -142,6 +142,15 @@ class SqlTable(Table):
             return []
         return [self.dialect.create_index(stage, index, Schema(tuple(keys)), f"{stage.name}_keys")]
 
+    def analysis(self, stage: TableName, columns: Sequence[Column]) -> list[str]:
+        """Statements that tell the planner about these columns of a filled staging table."""
+        return []
+
+    @property
+    def undoes_rows(self) -> bool:
+        """A load can go on after this table has refused a row."""
+        return self.connector.undoes_rows
+
     def deduplication(self, stage: TableName, keys: Sequence[Column], compared: Sequence[Column]) -> list[str]:
         """Statements that remove identical staged rows which the dialect's `grouped` could not tell are so."""
         return []

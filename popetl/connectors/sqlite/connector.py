@@ -29,6 +29,7 @@ _BUSY_SECONDS = 60
 
 
 class SqliteConnector(SqlConnector):
+    undoes_rows = True
     driver_errors = (sqlite3.Error,)
     begin_statement = "BEGIN IMMEDIATE"
     snapshot_statements = ("BEGIN",)
@@ -67,7 +68,8 @@ class SqliteConnector(SqlConnector):
         if code == sqlite3.SQLITE_BUSY:
             return Locked(f"{self.path.name} is locked by another program; run again when it is done")
         about_file = code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
-        return StepError(f"{self.path}: {error}" if about_file else str(error))
+        about_row = code in (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH)
+        return StepError(f"{self.path}: {error}" if about_file else str(error)).about_a_row(about_row)
 
     def patiently(self, statement: str) -> sqlite3.Cursor:
         deadline = time.monotonic() + float(self.connection.options.get("timeout", _BUSY_SECONDS))

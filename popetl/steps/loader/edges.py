@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from popetl.connectors.base import Batch
 from popetl.model.schema import Column
 from popetl.model.types import Kind
-from popetl.steps.filtering import kept
+from popetl.steps.halving import kept
 from popetl.values.text import to_text
 
 _SIZE = 16
@@ -63,12 +63,16 @@ class Edge:
 
 
 def _digests(data: pa.RecordBatch, columns: Sequence[Column]) -> list[bytes]:
+    return [blake2b(row, digest_size=_SIZE).digest() for row in row_texts(data, columns).cast(pa.binary()).to_pylist()]
+
+
+def row_texts(data: pa.RecordBatch, columns: Sequence[Column]) -> pa.Array:
+    """Equal for rows that are equal in these columns."""
     fields = []
     for column in columns:
         text = _canonical(data[column.name], column)
         fields.append(pc.binary_join_element_wise(pc.binary_length(text).cast(pa.string()), text, ":").fill_null("-"))
-    rows = pc.binary_join_element_wise(*fields, ",").cast(pa.binary())
-    return [blake2b(row, digest_size=_SIZE).digest() for row in rows.to_pylist()]
+    return pc.binary_join_element_wise(*fields, ",")
 
 
 def _canonical(values: pa.Array, column: Column) -> pa.Array:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from popetl.connectors.base import Connector, Counts, Load, Source, Table, Write
+import pyarrow as pa
+
+from popetl.connectors.base import Connector, Counts, Load, Refusal, Source, Table, Write
 from popetl.model.checks import Checklist
 from popetl.model.errors import BadValue, StepError
+from popetl.model.rejects import Reject
 from popetl.model.results import StepResult
 from popetl.model.state import TargetState
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.endpoints import opened_source, with_params
-from popetl.steps.faults import naming
+from popetl.steps.faults import described, naming
 from popetl.steps.loader.fitting import Fit
 from popetl.steps.loader.incremental import Increment
 from popetl.steps.loader.memory import Memory
@@ -25,8 +28,12 @@ from popetl.steps.loader.moving import Mover
 from popetl.steps.loader.placing import Destination
 from popetl.steps.loader.reading import Reading
 from popetl.steps.loader.routing import Route
+from popetl.steps.loader.tally import Tally
 from popetl.steps.loader.transfer import Transfer
 from popetl.steps.plan import Plan, Planner
+from popetl.steps.rejecting import rejects_in
+from popetl.steps.rejects.keeping import Keeper
+from popetl.steps.rejects.replaying import Retry
 from popetl.steps.structure import empty_source
 
 
@@ -38,8 +45,8 @@ class Loader:
         self._context = context
         self._result = result
         self._id = uuid.uuid4().hex
-        # The counts and the position of the commit that was last tried.
-        self._outcome: tuple[Counts, str | None] | None = None
+        # The counts, the position and the rejects of the commit that was last tried.
+        self._outcome: tuple[Counts, str | None, Sequence[Reject]] | None = None
         self.may_cut = True
         # The one that an attempt which fails leaves for the next.
         self._kept_journal = ""
@@ -58,15 +65,17 @@ class Loader:
             if state is None or self._id not in state.loads:
                 self._load(destination, state)
         assert self._outcome is not None
-        result, (counts, position) = self._result, self._outcome
+        result, (counts, position, rejects) = self._result, self._outcome
         result.rows_inserted, result.rows_updated = counts.inserted, counts.updated
         result.rows_written, result.rows_deleted = counts.inserted + counts.updated, counts.deleted
-        result.position = position
+        result.position, result.rows_rejected = position, len(rejects)
+        if rejects and not isinstance(self._step, Retry):
+            self._warn(f"set aside {len(rejects):,} row(s), which popetl rejects shows; first {described(rejects[0])}")
 
     def _load(self, destination: Destination, state: TargetState | None) -> None:
         self._outcome, self._result.rows_read = None, 0
         try:
-            with opened_source(self._source, self._context) as (reading, source):
+            with self._opened_source(state) as (reading, source):
                 self._move(destination, *self._prepare(destination, state, source), reading)
         except BaseException as error:
             if self._kept_journal and isinstance(error, BadValue):  # its cure makes the finished slices useless
@@ -75,6 +84,11 @@ class Loader:
             if self._outcome is None:
                 destination.drop_created()
             raise
+
+    def _opened_source(self, state: TargetState | None) -> AbstractContextManager[tuple[Connector, Source]]:
+        if isinstance(self._step, Retry):
+            return self._step.opened(state, self._context)
+        return opened_source(self._source, self._context)
 
     def _prepare(self, destination: Destination, state: TargetState | None, source: Source) -> tuple[Memory, Plan, Fit]:
         step, context, final = self._step, self._context, destination.final
@@ -100,6 +114,9 @@ class Loader:
     def _move(self, destination: Destination, memory: Memory, plan: Plan, fit: Fit, reading: Connector) -> None:
         step, context, result, table = self._step, self._context, self._result, fit.pipeline.table
         checklist = self._checklist(destination, fit) if step.checks else None
+        has_rejects = step.max_rejects is not None or bool(memory.rejects)
+        keeper = Keeper(step, context, destination, memory, plan, fit) if has_rejects else None
+        watch = keeper.watch if keeper else None
         increment = None
         if step.inc:
             old = memory.position(self._warn, merges=fit.merge is not None)
@@ -117,6 +134,7 @@ class Loader:
             may_cut=self.may_cut,
             on_cluster=route.cluster is not None,
             may_resume=route.may_resume,
+            needs_values=step.max_rejects is not None or watch is not None,
         )
         journal = route.journal(read)
         self._kept_journal = journal if read.version else ""
@@ -129,7 +147,9 @@ class Loader:
             stack.enter_context(_explaining_duplicates(write))
             with naming(table):
                 load = stack.enter_context(closing(self._begin(destination, write)))
-            transfer = Transfer(self._source.connection, fit.pipeline, fit.key, step.target.connection, load.sink())
+            transfer = Transfer(
+                source.connection, fit.pipeline, fit.key, step.target.connection, load.sink(), step.max_rejects, watch
+            )
             mover = Mover(transfer, reading, crew, read.is_raw, context, result, read.expected_rows)
             if slices := load.journal():
                 mover.journal(read.portions, slices, destination.connector)
@@ -140,17 +160,28 @@ class Loader:
                 with load.writer() as writer:
                     mover.move(read.portions, writer)
                     plan.source.close()
-            self._check_emptiness(write, mover.rows)
+            tally = mover.tally
+            self._check_emptiness(write, tally)
             position = increment.position(memory.source) if increment else None
             with naming(table):
-                counts = load.apply(mover.rows)
+                if keeper and tally.rejects and write.merge and write.merge.delete_missing:
+                    self._spare(load, keeper.keys_of(write, tally))
+                counts = load.apply(tally.rows)
+                tally.add(_refused(counts.refused))
+                transfer.require_few(tally)
                 if checklist:
                     checklist.require_passed()
                 context.require_running()
-                state = memory.after(self._id, counts, position)
-                self._outcome = counts, position.value if position else None
+                state = memory.after(self._id, counts, position, keeper.after(write, tally) if keeper else ())
+                self._outcome = counts, position.value if position else None, tally.rejects
                 self.cannot_repeat = state is None and not write.replace and not write.merge
                 load.commit(state)
+
+    def _spare(self, load: Load, keys: list[pa.RecordBatch] | None) -> None:
+        if keys is None:
+            self._warn('"delete_missing" deletes nothing, as a row that cannot be read might be any of the old ones')
+        if keys != []:
+            load.spare(keys)
 
     def _checklist(self, destination: Destination, fit: Fit) -> Checklist:
         from popetl.steps.checking import checklist_for
@@ -190,19 +221,26 @@ class Loader:
             parallel=parallel,
             has_new_key=destination.is_created and fit.carries_key,
             reads_own_database=self._source.may_read(self._step.target.connection),
+            max_rejects=self._step.max_rejects,
         )
 
-    def _check_emptiness(self, write: Write, rows: int) -> None:
-        if rows:
+    def _check_emptiness(self, write: Write, tally: Tally) -> None:
+        if tally.rows:
             return
+        rows = "rows that can be loaded" if tally.rejects else "rows"
         if write.merge and write.merge.delete_missing:
             raise StepError(
-                f'{self._source} has no rows, so "delete_missing" would empty {self._step.final}; '
+                f'{self._source} has no {rows}, so "delete_missing" would empty {self._step.final}; '
                 "if that is meant, delete its rows yourself"
             )
         if write.replace and not any(check.least for check in self._step.checks):
             part = "that part of " * bool(write.where or write.window)
-            self._warn(f"the source has no rows, so {part}{self._step.final} is now empty")
+            self._warn(f"the source has no {rows}, so {part}{self._step.final} is now empty")
+
+
+def _refused(refusals: Sequence[Refusal]) -> Tally:
+    rejects = [reject for refusal in refusals for reject in rejects_in(refusal.batch, [refusal.misfit], "store")]
+    return Tally(-len(rejects), rejects=rejects)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from popetl.connectors.base import Counts, Source, Table, Target
 from popetl.model.errors import Denied, StepError
+from popetl.model.rejects import Group
 from popetl.model.state import Position, TargetState
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
@@ -51,6 +52,11 @@ class Memory:
         if self._replaces_all or (self._is_empty and not (exists and target.has_rows(anywhere=True))):
             self._state = TargetState(appended=state.appended, loads=state.loads)
         self.last_seq = self._state.last_seq
+        # A table may be empty just because all its rows were rejected.
+        is_anew = self._replaces_all or (isinstance(target, Table) and not exists)
+        self.rejects = stored.rejects if stored and not is_anew else ()
+        # Rows that `inc` has passed are read again.
+        self.starts_over = step.inc is not None and (context.full_refresh or self._is_empty)
         if step.seq and not (self._is_empty or self.replaces or isinstance(target, Table)) and self.last_seq is None:
             raise StepError(f'{step.final} has rows, but no record of its last "seq"; load once with --full-refresh')
         self.source = "".join(_source_parts(step, context)) if step.inc else ""
@@ -90,7 +96,7 @@ class Memory:
         step = self._step
         numbers_a_file = step.seq is not None and not isinstance(self._target, Table)
         is_shared = any(other.inc for other in self._others) or bool(self._others and self._context.full_refresh)
-        return step.inc is not None or numbers_a_file or is_shared
+        return step.inc is not None or step.max_rejects is not None or numbers_a_file or is_shared
 
     @property
     def _is_useful(self) -> bool:
@@ -110,7 +116,9 @@ class Memory:
             warn(f"{error}. The load goes on, but map will not know that this table accumulates")
             self._is_kept = False
 
-    def after(self, load_id: str, counts: Counts, position: Position | None) -> TargetState | None:
+    def after(
+        self, load_id: str, counts: Counts, position: Position | None, rejects: tuple[Group, ...]
+    ) -> TargetState | None:
         if not self._is_kept:
             return None
         state = self._state
@@ -123,6 +131,7 @@ class Memory:
             last_seq=counts.last_seq,
             loads=(*state.loads, load_id)[-_LOADS_KEPT:],
             replaced_by=self._mark if self.replaces or self._is_empty or self._is_fresh else state.replaced_by,
+            rejects=rejects,
         )
 
 

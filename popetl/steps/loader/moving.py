@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -14,9 +14,9 @@ from popetl.connectors.base import Batch, Connector, Journal, Slice, Writer
 from popetl.model.results import StepResult
 from popetl.steps.context import Crew, RunContext
 from popetl.steps.faults import naming
-from popetl.steps.loader.journaling import Journaling, moved_by
+from popetl.steps.loader.journaling import Journaling
+from popetl.steps.loader.tally import Tally
 from popetl.steps.loader.transfer import Moved, Transfer
-from popetl.steps.pipeline import Nulled
 
 _SLICE_BYTES = 16 << 20
 _LEAST_SLICES, _MOST_SLICES = 3, 2000
@@ -51,11 +51,10 @@ class Mover:
     result: StepResult
     expected_rows: int | None
     # All of the load's, with those that an earlier run staged.
-    rows: int = 0
-    _skipped: int = 0
-    _nulled: Nulled = field(default_factory=Counter)
+    tally: Tally = field(default_factory=Tally)
 
     def move(self, portions: Sequence[Portion], writer: Writer) -> None:
+        writer = self.transfer.sifting(writer)
         for portion in portions:
             if self.raw and not portion.sift:
                 self._pass_through(portion.slices, writer)
@@ -69,10 +68,10 @@ class Mover:
     def journal(self, portions: Sequence[Portion], journal: Journal, writing: Connector) -> None:
         work, done, numbers = Journaling(self.transfer, journal, self.raw), journal.receipts(writing), count()
         for receipt in done.values():
-            self._add(moved_by(receipt))
+            self._add(Tally.of(receipt))
         if done:
-            total = sum(len(portion.slices) for portion in portions)
-            self.context.say(f"{self.result.name}: resuming after {len(done)} of {total} slices, {self.rows:,} rows")
+            total, rows = sum(len(portion.slices) for portion in portions), self.tally.rows
+            self.context.say(f"{self.result.name}: resuming after {len(done)} of {total} slices, {rows:,} rows")
         for portion in portions:
             parts = [(next(numbers), part) for part in portion.slices]
             left = [(number, part) for number, part in parts if number not in done]
@@ -85,24 +84,24 @@ class Mover:
         self._report()
 
     def _report(self) -> None:
-        for (column, function), nulls in self._nulled.items():
+        for (column, function), nulls in self.tally.nulled.items():
             self.context.warn(
                 self.result, f"{function}() made {nulls:,} value(s) of {column!r} NULL: blank, or no real date"
             )
-        if self._skipped:
+        if skipped := self.tally.skipped:
             self.context.warn(
-                self.result, f'passed over {self._skipped:,} row(s) with no values; "empty_rows": "keep" loads them'
+                self.result, f'passed over {skipped:,} row(s) with no values; "empty_rows": "keep" loads them'
             )
 
-    def _add(self, moved: Moved) -> None:
-        self.rows += moved.rows
-        self._skipped += moved.skipped
-        self._nulled.update(moved.nulled)
+    def _add(self, moved: Tally) -> None:
+        self.tally.add(moved)
+        self.transfer.require_few(self.tally)
 
-    def _count(self, moved: Moved) -> None:
+    def _count(self, moved: Tally) -> None:
         self.context.require_running()
+        before = self.tally.read
         self._add(moved)
-        self.result.rows_read += moved.rows
+        self.result.rows_read += self.tally.read - before
         for listener in self.context.listeners:
             listener.progressed(self.result, self.expected_rows)
 

@@ -31,10 +31,11 @@ class Reading:
         may_cut: bool,
         on_cluster: bool,
         may_resume: bool,
+        needs_values: bool,
     ) -> None:
         source, copies = plan.source, fit.copies
         is_rehearsed = step.checks and not target.runs_checks
-        raw_format = source.raw_format(copies) if copies and not is_rehearsed else None
+        raw_format = source.raw_format(copies) if copies and not (is_rehearsed or needs_values) else None
         self.is_raw = raw_format is not None and raw_format == target.raw_format(fit.columns)
         self._named = plan.source_columns(*plan.schema.primary_key, *(increment.digested if increment else ()))
         self._columns = copies if copies and self.is_raw else self._named

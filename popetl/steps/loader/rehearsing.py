@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -24,10 +24,11 @@ from popetl.steps.loader.standins import IN_SCOPE, StandIns, stored_rows
 _TABLE, _SCOPED = TableName("", "popetl_target"), TableName("", "popetl_scoped")
 
 
-@dataclass
 class _Both(Writer):
-    real: Writer
-    rehearse: Callable[[pa.RecordBatch], None]
+    def __init__(self, real: Writer, rehearse: Callable[[pa.RecordBatch], None]) -> None:
+        self.real = real
+        self.rehearse = rehearse
+        self.recovers = real.recovers
 
     def encode(self, data: pa.RecordBatch) -> tuple[pa.RecordBatch, Any]:
         return data, self.real.encode(data)
@@ -102,6 +103,11 @@ class RehearsedLoad(Load):
         held = {column.name: column.type for column in self._write.columns}
         with self._real.writer() as real, self._rehearsal.writer() as scratch:
             yield _Both(real, lambda data: self._stand_ins.write(scratch, data, held))
+
+    def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
+        # Rows that stay can only make the rehearsal's `unique` stricter.
+        self._rehearsal.spare(None)
+        self._real.spare(keys)
 
     def apply(self, rows: int) -> Counts:
         self._rehearsal.apply(rows)

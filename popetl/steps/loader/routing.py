@@ -73,7 +73,8 @@ class Route:
         """Its name; empty if the load needs none. What this step's earlier loads left otherwise is removed."""
         step, context, name = self._step, self._context, ""
         if read.version:
-            mapping = self._source.where, sorted(self._source.options.items()), step.entries, step.partition
+            source = self._source
+            mapping = source.where, sorted(source.options.items()), source.sets_aside, step.entries, step.partition
             name = _owner(step) + _digest(_FORMAT, self._source.identity, mapping, self._fit.columns, read.outline)[4:]
         elif self.cluster and read.workers:
             name = uuid.uuid4().hex[:16]

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from popetl.connectors import connector_for
 from popetl.connectors.ahead import ahead
 from popetl.connectors.base import Batch, Connector, Sink, Slice, Writer
+from popetl.connectors.halves import misfits
 from popetl.model.endpoints import Connection
-from popetl.model.errors import Misfit
+from popetl.model.errors import BadValue, Misfit
 from popetl.steps.faults import fault, naming
-from popetl.steps.pipeline import Nulled, Pipeline
+from popetl.steps.halving import all_but, kept
+from popetl.steps.loader.sifting import SiftingWriter
+from popetl.steps.loader.tally import Tally, Watch
+from popetl.steps.pipeline import Pipeline
+from popetl.steps.rejecting import rejects_in, require_few, sifted
 
 
 @dataclass
-class Moved:
-    rows: int
-    # Rows that the reader passed over as empty.
-    skipped: int = 0
-    nulled: Nulled = field(default_factory=Counter)
+class Moved(Tally):
     # None: there is nothing left to write.
     batch: Batch | None = None
     encoded: Any = None
@@ -38,6 +39,9 @@ class Transfer:
     key: tuple[str, ...]
     target: Connection
     sink: Sink | None = None
+    # None: a bad row fails the load.
+    max_rejects: int | None = None
+    watch: Watch | None = None
 
     def converted(
         self, part: Slice, connector: Connector, sift: Callable[[Batch], Batch] | None = None
@@ -45,23 +49,59 @@ class Transfer:
         with closing(ahead(part.batches(connector), 1, connector.interrupt)) as batches:
             for read in batches:
                 batch = sift(read) if sift else read
-                moved = Moved(len(batch.data), batch.skipped)
-                moved.batch = self.pipeline.run(batch, moved.nulled) if moved.rows else None
+                moved = Moved(skipped=batch.skipped)
+                if self.max_rejects is not None:
+                    batch, moved.rejects = sifted(self.pipeline, batch, moved.nulled, self.max_rejects)
+                elif len(batch.data):
+                    batch = self.pipeline.run(batch, moved.nulled)
+                moved.rows = len(batch.data)
+                moved.batch = batch if moved.rows else None
+                if self.watch and moved.batch:
+                    moved.watched = self.watch.among(batch.data)
                 yield moved
+
+    def sifting(self, writer: Writer) -> Writer:
+        """The one to give `encoded` and `write`."""
+        return SiftingWriter(writer, self.max_rejects) if self.max_rejects is not None and writer.recovers else writer
 
     def encoded(self, stream: Generator[Moved, None, None], writer: Writer) -> Generator[Moved, None, None]:
         with closing(stream):
             for moved in stream:
-                if moved.batch:
-                    with self._refusing(moved.batch):
-                        moved.encoded = writer.encode(moved.batch.data)
+                self._encode(moved, writer)
                 yield moved
+
+    def _encode(self, moved: Moved, writer: Writer) -> None:
+        if not (batch := moved.batch):
+            return
+        data, most = batch.data, self.max_rejects
+        with self._refusing(batch):
+            try:
+                moved.encoded = writer.encode(data)
+                return
+            except Misfit as first:
+                failing = misfits(lambda start, end: writer.encode(data[start:end]), len(data), first)
+                if most is None or not (found := list(islice(failing, most + 1))):
+                    raise
+        self._set_aside(moved, batch, found)
+        rest = kept(batch, all_but([misfit.row for misfit in found], len(data)))
+        moved.batch = rest if moved.rows else None
+        self._encode(moved, writer)
 
     def write(self, moved: Moved, writer: Writer) -> None:
         if moved.batch:
             with self._refusing(moved.batch):
                 writer.write(moved.encoded)
+            if isinstance(writer, SiftingWriter) and writer.refused:
+                self._set_aside(moved, moved.batch, writer.refused)
         moved.batch = moved.encoded = None
+
+    def _set_aside(self, moved: Moved, batch: Batch, found: Sequence[Misfit]) -> None:
+        moved.rows -= len(found)
+        moved.rejects += rejects_in(batch, found, "store")
+        self.require_few(moved)
+
+    def require_few(self, tally: Tally) -> None:
+        require_few(self.pipeline.table, tally.rejects, self.max_rejects or 0)
 
     @contextmanager
     def _refusing(self, batch: Batch) -> Iterator[None]:
@@ -70,7 +110,10 @@ class Transfer:
                 yield
         except Misfit as misfit:
             values = batch.data[misfit.column] if misfit.column else None
-            raise fault(self.pipeline.table, batch, misfit, misfit.column, values, self.key) from None
+            error = fault(self.pipeline.table, batch, misfit, misfit.column, values, self.key)
+            if self.max_rejects is not None:
+                error = BadValue(f"{str(error).rstrip('.')}. This target cannot go on after it has refused a row")
+            raise error from None
 
     def __call__(self, parts: Sequence[Slice]) -> Iterator[Moved | None]:
         """A worker's share."""
@@ -79,7 +122,7 @@ class Transfer:
             writer = None
             if self.sink:
                 writing = stack.enter_context(closing(connector_for(self.target)))
-                writer = stack.enter_context(self.sink.open(writing))
+                writer = self.sifting(stack.enter_context(self.sink.open(writing)))
             for part in parts:
                 stream = self.converted(part, reading)
                 for moved in self.encoded(stream, writer) if writer else stream:

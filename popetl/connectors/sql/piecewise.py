@@ -1,0 +1,94 @@
+"""Publishes all staged rows but those that the table refuses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from popetl.connectors.base import Batch, Counts, Refusal
+from popetl.connectors.halves import misfits, shifted
+from popetl.connectors.sql.publish import Publisher
+from popetl.connectors.sql.refusals import undoing
+from popetl.connectors.sql.stage import ROW_NUMBER, Stage
+from popetl.model.errors import Misfit, StepError
+
+# A refusal undoes the good rows of its piece, and each piece costs a few statements.
+_PIECE_ROWS = 2000
+
+
+class PiecewisePublisher(Publisher):
+    """It tries all rows at once, and only then numbers them and starts over."""
+
+    # How many are numbered; None in the first try.
+    _rows: int | None = None
+
+    def _transact(self, stage: Stage, everything: str, rows: int) -> Counts:
+        try:
+            return super()._transact(stage, everything, rows)
+        except StepError as error:
+            if not error.is_about_a_row:
+                raise
+        # MySQL would commit on making a table.
+        self._connector.rollback()
+        stage.number()
+        if self._keys:
+            self._prepare(stage)
+        self._rows = int(self._connector.value(f"SELECT COUNT(*) FROM {stage.quoted}"))
+        self._refused: list[Misfit] = []
+        self._begin(stage, everything)
+        counts = replace(self._change(rows), refused=tuple(map(self._taken_out, self._refused)))
+        if inspection := self._table.inspection(self._write, stage):
+            self._require_enough(self._rows - len(self._refused))
+            inspection.test_target(self._current)
+        return counts
+
+    def _bring(self, change: Callable[[], tuple[int, int]]) -> tuple[int, int]:
+        if self._rows is None:
+            return change()
+        rows, most, counts = self._rows, self._write.max_rejects or 0, [(0, 0)]
+
+        def attempt(first: int, start: int, end: int) -> None:
+            self._piece, last_seq = [self._between(first + start, first + end)], self._last_seq
+            try:
+                with undoing(self._connector, self._write.columns):
+                    counts.append(change())
+            except Misfit:
+                self._last_seq = last_seq
+                raise
+
+        def refused_in(first: int, length: int) -> Iterator[Misfit]:
+            try:
+                attempt(first, 0, length)
+            except Misfit as misfit:
+                yield from (shifted(found, first) for found in misfits(partial(attempt, first), length, misfit))
+
+        pieces = (refused_in(first, min(_PIECE_ROWS, rows - first)) for first in range(0, rows, _PIECE_ROWS))
+        refused, tried = list(islice((misfit for piece in pieces for misfit in piece), most + 1)), most + 1
+        # A row may have needed a later one, as its parent or to give up a unique value.
+        while len(refused) < tried:
+            tried, refused = len(refused), [again for misfit in refused for again in refused_in(misfit.row, 1)]
+        self._refused, self._piece = refused, []
+        return sum(inserted for inserted, _ in counts), sum(updated for _, updated in counts)
+
+    def _between(self, start: int, end: int) -> str:
+        return f"{self._dialect.quote(ROW_NUMBER.name)} BETWEEN {start + 1} AND {end}"
+
+    def _taken_out(self, misfit: Misfit) -> Refusal:
+        columns, row = self._write.columns, f"{self._staged} WHERE {self._between(misfit.row, misfit.row + 1)}"
+        query = f"SELECT {', '.join(map(self._connector.selected, columns))} FROM {row}"
+        with closing(self._connector.read(query, columns)) as batches:
+            (data,) = (batch.data for batch in batches if len(batch.data))
+        self._connector.execute(f"DELETE FROM {row}")
+        return Refusal(Batch(data), Misfit(0, misfit.reason, misfit.column))
+
+    def _require_enough(self, rows: int) -> None:
+        """The checks were run in the first try, when the refused rows still counted."""
+        checklist = self._write.checklist
+        assert checklist is not None
+        for check in checklist.named("min_rows"):
+            if rows < check.least:
+                checklist.note(check, "fail", f"the table took {rows:,} row(s)")
+        checklist.raise_if_failed()

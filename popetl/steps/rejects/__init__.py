@@ -1,0 +1,1 @@
+"""The rows that loads have set aside: how they are kept, shown and tried again."""

@@ -1,0 +1,160 @@
+"""Which rejects a load leaves with its target: its own, and the older ones that it has not made obsolete."""
+
+from __future__ import annotations
+
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import pyarrow as pa
+
+from popetl.connectors.base import Write
+from popetl.model.errors import Misfit, StepError
+from popetl.model.rejects import Group, Reject, Stage, require_room
+from popetl.model.schema import Schema
+from popetl.model.state import TargetState
+from popetl.spec.steps import MappingStep
+from popetl.steps.context import RunContext
+from popetl.steps.filtering import lies_within
+from popetl.steps.loader.edges import row_texts
+from popetl.steps.loader.fitting import Fit
+from popetl.steps.loader.memory import Memory
+from popetl.steps.loader.placing import Destination
+from popetl.steps.loader.tally import Tally, Watch
+from popetl.steps.pipeline import Outlet, Pipeline
+from popetl.steps.plan import Plan, Planner
+from popetl.steps.rejecting import sifted
+from popetl.steps.rejects.owning import kept_by, owner_of
+from popetl.steps.rejects.replaying import KeptRows, Retry, batches_of
+
+_STAGES: tuple[Stage, ...] = ("read", "convert", "store")
+
+
+class Keeper:
+    """Rejects are told apart by `id`, as two may be alike."""
+
+    def __init__(
+        self, step: MappingStep, context: RunContext, destination: Destination, memory: Memory, plan: Plan, fit: Fit
+    ) -> None:
+        self._step = step.origin if isinstance(step, Retry) else step
+        self._context = context
+        self._destination = destination
+        self._plan = plan
+        self._fit = fit
+        self._starts_over = memory.starts_over
+        self._stored = memory.rejects
+        own = kept_by(self._step, TargetState(rejects=self._stored), context)
+        self._retried = next((group for group in own if isinstance(step, Retry) and group.id == step.group), None)
+        if retried := self._retried:
+            own = [group for group in own[: own.index(retried)] if group.load != retried.load]
+        self._older = own
+        stored = {column.name: column for column in fit.columns}
+        key = fit.merge.keys if fit.merge else fit.structure.primary_key
+        self._key = tuple(stored[name] for name in key) if set(key) <= stored.keys() else ()
+        self._older_keys = self._keys(own)
+        self.watch = Watch(self._key, tuple(sorted({*self._older_keys.values()}))) if self._older_keys else None
+
+    def after(self, write: Write, tally: Tally) -> tuple[Group, ...]:
+        new = list(self._grouped(write, tally.rejects))
+        obsolete = {*self._read_again(write), *self._superseded(new, tally), *self._repeated(new)}
+        groups: list[Group] = []
+        for group in self._stored:
+            if group is self._retried:
+                groups += new
+            elif left := tuple(reject for reject in group.rejects if id(reject) not in obsolete):
+                groups.append(replace(group, rejects=left))
+        groups += () if self._retried else new
+        require_room(sum(reject.size for group in groups for reject in group.rejects))
+        return tuple(groups)
+
+    def keys_of(self, write: Write, tally: Tally) -> list[pa.RecordBatch] | None:
+        """Of this load's rejects; None if some are unknown. No stored row has a key that cannot be stored."""
+        if any(reject.stage == "read" for reject in tally.rejects):
+            return None
+        names = [column.name for column in self._key]
+        storable = [reject for reject in tally.rejects if reject.column not in names]
+        return [data.select(names) for _, data in self._mapped(self._grouped(write, storable), names)]
+
+    def _grouped(self, write: Write, rejects: Sequence[Reject]) -> Iterator[Group]:
+        step, plan, fit, retried = self._step, self._plan, self._fit, self._retried
+        if retried and retried.stage == "store":
+            rejects = [replace(reject, stage="store") for reject in rejects]
+        for stage in _STAGES:
+            if alike := tuple(reject for reject in rejects if reject.stage == stage):
+                if stage == "store":
+                    schema = Schema(fit.columns, fit.key)
+                else:
+                    columns = tuple(column for column in plan.schema.columns if column.name in (alike[0].row or ()))
+                    schema = Schema(columns, plan.schema.primary_key * bool(columns), positional=plan.schema.positional)
+                met = (retried.load, retried.at) if retried else (write.id, write.started.isoformat(timespec="seconds"))
+                yield Group(uuid.uuid4().hex[:16], step.name, owner_of(step), write.where, *met, schema, alike)
+
+    def _read_again(self, write: Write) -> Iterator[int]:
+        """The source has the last word on all rows of the part that this load makes anew."""
+        alike = [group for group in self._older if group.scope == write.where]
+        if window := write.window:
+            for rejects, data in self._mapped(alike, [window.column]):
+                with suppress(Misfit):
+                    inside = lies_within(window, data).to_pylist()
+                    yield from (id(reject) for reject, is_in in zip(rejects, inside, strict=True) if is_in)
+        elif write.replace or self._starts_over or (write.merge and write.merge.delete_missing):
+            yield from (id(reject) for group in alike for reject in group.rejects)
+
+    def _superseded(self, new: Sequence[Group], tally: Tally) -> Iterator[int]:
+        """A retry must never put a row in the place of a later one with its key."""
+        if not self._older_keys:
+            return
+        if self._fit.merge:
+            later = tally.watched | {*self._keys(new).values()}
+        else:  # only a row that is in the table takes the key
+            later = tally.watched - {*self._keys([group for group in new if group.stage == "store"]).values()}
+        yield from (reject for reject, key in self._older_keys.items() if key in later)
+
+    def _repeated(self, new: Sequence[Group]) -> Iterator[int]:
+        """With no key, a row that is added twice is two rows."""
+        again = Counter(reject.content for group in new for reject in group.rejects)
+        is_reread = bool(self._key) or self._step.has_window
+        for reject in (reject for group in self._older for reject in group.rejects):
+            if again[reject.content] > 0 and (is_reread or reject.stage == "read"):
+                again[reject.content] -= 1
+                yield id(reject)
+
+    def _keys(self, groups: Iterable[Group]) -> dict[int, str]:
+        keys: dict[int, str] = {}
+        for rejects, data in self._mapped(groups, [column.name for column in self._key]) if self._key else ():
+            keys.update(zip(map(id, rejects), row_texts(data, self._key).to_pylist(), strict=True))
+        return keys
+
+    def _mapped(self, groups: Iterable[Group], names: Sequence[str]) -> Iterator[tuple[list[Reject], pa.RecordBatch]]:
+        """The rejects for which today's mapping can give these columns of the target, with the values."""
+        bundles: dict[tuple[Stage, Schema], list[Group]] = defaultdict(list)
+        for group in groups:
+            if group.stage != "read":
+                bundles[group.stage, group.schema].append(group)
+        for (stage, schema), bundle in bundles.items():
+            rejects = [reject for group in bundle for reject in group.rejects]
+            # The mapping may have come to read more columns.
+            read = self._plan.schema.columns if stage == "convert" else ()
+            schema = replace(schema, columns=(*schema.columns, *(c for c in read if c.name not in schema.names)))
+            numbered = [replace(reject, place=str(at)) for at, reject in enumerate(rejects)]
+            try:
+                pipeline = self._pipeline(bundle[0], schema, names)
+            except StepError:  # nor could a retry load them
+                continue
+            for batch in batches_of(schema, numbered):
+                mapped = sifted(pipeline, batch, Counter(), len(rejects))[0]
+                assert mapped.locate is not None
+                if len(mapped.data) and set(names) <= set(mapped.data.schema.names):
+                    yield [rejects[int(mapped.locate(row))] for row in range(len(mapped.data))], mapped.data
+
+    def _pipeline(self, group: Group, schema: Schema, names: Sequence[str]) -> Pipeline:
+        structure, dialect = self._fit.structure, self._destination.final.dialect
+        plan = Planner(Retry.of(self._step, group), KeptRows(schema, ()), dialect, self._context).plan(structure)
+        stored = Schema(self._fit.columns)
+        outlets = [Outlet(field, (column,)) for field in plan.fields if (column := stored.find(field.name))]
+        needed = {outlet.field.name for outlet in outlets if outlet.columns[0].name in names}
+        for field in reversed(plan.fields):
+            needed.update(field.template.columns if field.template and field.name in needed else ())
+        return Pipeline("", [outlet for outlet in outlets if outlet.field.name in needed])

@@ -1,0 +1,89 @@
+"""Kept rows as a source, and the step that loads them."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from itertools import groupby
+
+import pyarrow as pa
+
+from popetl.connectors.base import Batch, Connector, Slice, Source
+from popetl.model.errors import StepError
+from popetl.model.modes import Merge
+from popetl.model.rejects import Group, Reject
+from popetl.model.schema import Column, Schema
+from popetl.model.state import TargetState
+from popetl.spec.steps import MappingStep
+from popetl.steps.context import RunContext
+
+
+class Gone(StepError):
+    """The group that was to be tried again is no longer kept."""
+
+
+def batches_of(schema: Schema, rejects: Sequence[Reject]) -> Iterator[Batch]:
+    """In order. A column that a row lacks is NULL."""
+
+    def layout(reject: Reject) -> pa.Schema:
+        row = reject.row or {}
+        return pa.schema((n, pa.binary() if isinstance(row.get(n), bytes) else pa.string()) for n in schema.names)
+
+    for arrow, alike in groupby(rejects, layout):
+        run = list(alike)
+        places = [reject.place for reject in run]
+        yield Batch(pa.RecordBatch.from_pylist([reject.row for reject in run], arrow), places.__getitem__)
+
+
+@dataclass(frozen=True)
+class KeptRows(Source, Slice):
+    columns: Schema
+    rejects: Sequence[Reject]
+
+    serves_workers = False
+
+    def schema(self) -> Schema:
+        return self.columns
+
+    def cut(self, columns: Sequence[Column], parts: int) -> Sequence[Slice]:
+        return [replace(self, columns=Schema(tuple(columns)))]
+
+    def batches(self, connector: Connector) -> Generator[Batch, None, None]:
+        yield from batches_of(self.columns, self.rejects)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Retry(MappingStep):
+    """It adds or merges one group's rows, and leaves the position and all other rows alone."""
+
+    origin: MappingStep
+    group: str
+
+    @classmethod
+    def of(cls, step: MappingStep, group: Group) -> Retry:
+        assert step.source is not None
+        merge = step.merge or (Merge() if step.inc and step.inc.lookback is not None else None)
+        retry = replace(
+            cls(**{field.name: getattr(step, field.name) for field in fields(step)}, origin=step, group=group.id),
+            source=replace(step.source, where=""),
+            target=replace(step.target, where=group.scope),
+            append=merge is None,
+            merge=merge and replace(merge, delete_missing=False),
+            inc=None,
+            partition=None,
+            max_rejects=len(group.rejects),
+            checks=tuple(check for check in step.checks if check.name != "min_rows"),
+        )
+        # The mapping has already been applied to a row that the target refused.
+        return replace(retry, entries=(), all_columns=True) if group.stage == "store" else retry
+
+    @contextmanager
+    def opened(self, state: TargetState | None, context: RunContext) -> Iterator[tuple[Connector, Source]]:
+        """The rows as they are kept now, under the target's lock. The source's system is not asked for any."""
+        assert self.source is not None
+        group = next((group for group in (state.rejects if state else ()) if group.id == self.group), None)
+        if group is None:
+            raise Gone("another run has dealt with these rejects")
+        with context.connected(self.source.connection) as connector:
+            yield connector, KeptRows(group.schema, group.rejects)

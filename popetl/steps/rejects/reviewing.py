@@ -1,0 +1,89 @@
+"""`popetl rejects`: shows a step's rejects, tries them again, or forgets them."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from contextlib import closing, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from popetl.connectors.base import Write
+from popetl.model.errors import StepError
+from popetl.model.rejects import Group
+from popetl.model.results import StepResult
+from popetl.model.schema import Schema
+from popetl.spec.steps import MappingStep
+from popetl.steps.context import RunContext
+from popetl.steps.faults import described
+from popetl.steps.loader.retrying import load_step
+from popetl.steps.rejects.owning import kept_by
+from popetl.steps.rejects.replaying import Gone, Retry
+
+_SHOWN_CHARACTERS = 500
+
+
+def _kept(step: MappingStep, context: RunContext) -> list[Group]:
+    with context.connected(step.target.connection) as connector:
+        return kept_by(step, connector.target(step.final).state(), context)
+
+
+def show(step: MappingStep, context: RunContext, result: StepResult) -> None:
+    lines: list[str] = []
+    for group in _kept(step, context):
+        for reject in group.rejects:
+            listed = {**reject.to_dict(), "at": group.at}
+            result.rejects.append(listed)
+            held = json.dumps(listed["row"], ensure_ascii=False) if reject.row else reject.text
+            rest = "..." * (len(held) > _SHOWN_CHARACTERS)
+            lines += f"  {described(reject)}", f"    {held[:_SHOWN_CHARACTERS]}{rest}"
+    result.rows_rejected = len(result.rejects)
+    if lines or step.max_rejects is not None:
+        context.say("\n".join([f"{step.name}: {result.rows_rejected:,} row(s) are set aside", *lines]))
+
+
+def retry(step: MappingStep, context: RunContext, result: StepResult) -> None:
+    """Each group is a load of its own. The newest goes first, so that its rows supersede the older ones."""
+    groups = [group for group in _kept(step, context) if group.stage != "read"]
+    for group in reversed(groups):
+        part = StepResult(result.name, warnings=result.warnings)
+        again = Retry.of(step, group)
+        if step.inc and not again.merge:
+            _require_rows(again, context)
+        with suppress(Gone):
+            load_step(again, context, part)
+        for count in ("rows_read", "rows_written", "rows_inserted", "rows_updated"):
+            setattr(result, count, getattr(result, count) + getattr(part, count))
+    if groups:
+        changes = f"{result.rows_inserted:,} inserted, {result.rows_updated:,} updated"
+        context.say(f"{step.final}: {result.rows_read:,} rows tried again, {changes}")
+    show(step, context, result)
+    if unread := sum(reject["stage"] == "read" for reject in result.rejects):
+        cure = "correct them in the source and load it, then pass --discard"
+        context.warn(result, f"{unread:,} row(s) could not be read, so they cannot be tried again; {cure}")
+
+
+def _require_rows(step: Retry, context: RunContext) -> None:
+    with context.connected(step.target.connection) as connector:
+        if not connector.target(step.final).has_rows():
+            raise StepError(f"{step.final} is empty, so its next load reads these rows again; run popetl load")
+
+
+def discard(step: MappingStep, context: RunContext, result: StepResult) -> None:
+    """State commits only with a load, so this is one that adds no rows."""
+    if not _kept(step, context):
+        return
+    with context.connected(step.target.connection) as connector:
+        target = connector.target(replace(step.final, where=""))
+        with target.lock():
+            state = target.state()
+            own = kept_by(step, state, context)
+            structure = target.describe() or Schema(())
+            columns = tuple(column for column in structure.columns if not column.generated)
+            write = Write(uuid.uuid4().hex, datetime.now(UTC), columns, structure, replace=False)
+            with closing(target.begin(write)) as load:
+                with load.writer():
+                    pass
+                load.apply(0)
+                load.commit(state and replace(state, rejects=tuple(g for g in state.rejects if g not in own)))
+    context.say(f"{step.name}: discarded {sum(len(group.rejects) for group in own):,} row(s)")
