@@ -1,5 +1,6 @@
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -27,6 +28,24 @@ def test_a_worker_that_dies_loses_and_doubles_nothing(work, mysql, flag):
     os.kill(worker, signal.SIGKILL)
     gate.open()
     assert "on the cluster" in work.finish(run).out
+    assert (mysql.all("t"), mysql.staged()) == (ROWS, [])
+
+
+@pytest.mark.thorough
+def test_a_cluster_that_loses_every_worker_leaves_the_old_rows(work, mysql, cluster, flag, monkeypatch):
+    mysql.make("t", "id integer, n integer", [(-1, -1)])
+    gate = Gate(work)
+    gate.close()
+    work.steps({**STEP, "sttappend": {"n": {"f": "gate(2000)"}}})
+    monkeypatch.setattr("popetl.run.cluster._PATIENCE_SECONDS", 1)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(lambda: gate.reached() and cluster.scale(0))
+        assert "the cluster has lost its workers" in work.fails("load", *flag)
+    gate.open()
+    assert mysql.all("t") == [(-1, -1)]
+    cluster.scale(2)
+    cluster.wait_for_workers(2)
+    work.cli("load", "--resume", *flag)
     assert (mysql.all("t"), mysql.staged()) == (ROWS, [])
 
 
@@ -65,6 +84,13 @@ def test_workers_on_other_machines_get_no_address_of_this_one(work, mysql, flag,
 def test_a_missing_scheduler_is_named(work, flag):
     address = f"127.0.0.1:{free_port()}"
     assert f"cannot use the scheduler {address}" in work.steps(STEP).fails("load", "--scheduler", address)
+
+
+def test_without_dask_the_extra_is_named(work, monkeypatch):
+    monkeypatch.setattr("popetl.project.find_spec", lambda name: None)
+    work.write("s.csv", "id\n1\n")
+    work.steps({"source": ["file", "s.csv"], "target": ["file", "t.csv"]})
+    assert 'pip install ".[dask]"' in work.fails("load", "--scheduler", f"127.0.0.1:{free_port()}", code=2)
 
 
 @pytest.mark.parametrize(
