@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test soak lint bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/popetl map -c configs
@@ -13,6 +13,10 @@ demo: $(VENV)/.base
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q popetl
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m compileall -q popetl
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.crash $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import errno
+import glob
 import os
 import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from popetl.model.errors import Locked, StepError
+
+# Another run may hold a new scratch lock for a moment, taking it for a dead one.
+_SWEEP_SECONDS = 10
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_CURE = "free some space, or set TMPDIR"
 
 
 def require_lock(acquire: Callable[[], bool], label: str, grace: float = 0) -> None:
@@ -24,7 +31,7 @@ def require_lock(acquire: Callable[[], bool], label: str, grace: float = 0) -> N
 
 
 @contextmanager
-def locked(path: Path, label: str) -> Iterator[None]:
+def locked(path: Path, label: str, grace: float = 0) -> Iterator[None]:
     held: list[int] = []
 
     def acquire() -> bool:
@@ -41,7 +48,7 @@ def locked(path: Path, label: str) -> Iterator[None]:
         os.close(descriptor)
         return False
 
-    require_lock(acquire, label)
+    require_lock(acquire, label, grace)
     try:
         yield
     finally:
@@ -53,11 +60,31 @@ def locked(path: Path, label: str) -> Iterator[None]:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A private temporary folder. Making one removes those that dead runs left."""
-    for lock in Path(tempfile.gettempdir()).glob("popetl-scratch-*/held"):
-        with suppress(StepError), locked(lock, "scratch"):
-            shutil.rmtree(lock.parent, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix="popetl-scratch-") as name, locked(Path(name, "new"), name):
-        yield Path(name, "new").rename(Path(name, "held")).parent
+    with ExitStack() as stack:
+        try:
+            parent = Path(tempfile.gettempdir())
+            for lock in parent.glob("popetl-scratch-*.lock"):
+                with suppress(StepError), locked(lock, "scratch"):
+                    for left in parent.glob(f"{glob.escape(lock.stem)}-*"):
+                        shutil.rmtree(left, ignore_errors=True)
+            # The lock comes before its folder and goes after it, so no kill leaves a folder without one.
+            stem = f"popetl-scratch-{os.urandom(8).hex()}"
+            stack.enter_context(locked(parent / f"{stem}.lock", "a temporary folder", _SWEEP_SECONDS))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=f"{stem}-"))
+        except OSError as error:
+            raise StepError(f"cannot make a temporary folder: {error.strerror}; {_CURE}") from None
+        yield Path(folder)
+
+
+@contextmanager
+def explaining_a_full_disk() -> Iterator[None]:
+    """For temporary files, wherever a step writes them. A target words its own failures."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_SPACE:
+            raise
+        raise StepError(f"cannot write {error.filename or 'a temporary file'}: {error.strerror}; {_CURE}") from None
 
 
 def _lock(descriptor: int) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from popetl.connectors import system_of
+from popetl.connectors.filelock import explaining_a_full_disk
 from popetl.model.errors import Interrupted, Locked, PopetlError, Stopped
 from popetl.model.results import RunResult, StepResult
 from popetl.run.graph import Node
@@ -92,7 +93,8 @@ class Scheduler:
         for listener in context.listeners:
             listener.started(node.step, result)
         try:
-            self._actions[node](result)
+            with explaining_a_full_disk():
+                self._actions[node](result)
             result.status = "success"
         except Exception as error:
             cause = Interrupted() if context.stopped.is_set() else error

@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from popetl.connectors.ahead import ahead
+from popetl.connectors.filelock import explaining_a_full_disk
 from popetl.model.errors import PopetlError
 
 # About a slice, so that it can work while the parent is taking another worker's.
@@ -45,7 +46,8 @@ def _listen(jobs: SimpleQueue[bytes]) -> None:
 def _answers(job: bytes) -> Generator[Any, None, None]:
     try:
         work, parts = pickle.loads(job)
-        yield from work(parts)
+        with explaining_a_full_disk():
+            yield from work(parts)
         yield DONE
     except PopetlError as error:
         yield error

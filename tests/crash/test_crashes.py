@@ -1,14 +1,16 @@
-"""Real processes, killed, stopped, cut off and started twice."""
+"""Runs of 10,000 rows in processes started afresh: killed, stopped, failed and started twice."""
 
 import os
 import signal
-from contextlib import closing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 import psutil
 import pytest
 
 from tests.support.gate import Gate
-from tests.support.proxy import CommitBreaker
+from tests.support.proxy import Relay
 from tests.support.workspace import eventually, thorough
 
 ROWS = 10_000
@@ -44,14 +46,33 @@ def is_gone(process):
         return True
 
 
+@contextmanager
+def polling(db):
+    """Gives the counts of rows that another session sees meanwhile."""
+    seen, is_over = set(), threading.Event()
+
+    def poll():
+        with closing(type(db)(db.url)) as session:
+            while not (is_over.wait(0.005) and seen):
+                seen.add(session.count("t"))
+
+    with ThreadPoolExecutor() as threads:
+        poller = threads.submit(poll)
+        try:
+            yield seen
+        finally:
+            is_over.set()
+        poller.result()
+
+
 def assert_whole(db):
     assert db.rows("SELECT COUNT(*), COUNT(DISTINCT id) FROM t") == [(ROWS, ROWS)]
     assert db.staged() == []
 
 
-@pytest.mark.parametrize("mode", ["replace", "inc", thorough("merge")])
-def test_a_killed_run_leaves_the_old_rows_and_no_worker(db, work, gate, prepare, mode):
-    prepare(mode)
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+def test_a_killed_run_leaves_the_old_rows_and_no_worker(db, work, gate, prepare):
+    prepare("inc")
     run = work.spawn("load", "--processes", 3)
     assert gate.reached() != run.pid
     workers = psutil.Process(run.pid).children()
@@ -96,49 +117,46 @@ def test_a_killed_run_leaves_the_old_file(work, gate, prepare):
 
 
 def test_a_second_run_exits_3_or_waits(db, work, gate, prepare):
-    prepare("inc")
+    prepare("merge")
     first = work.spawn("load")
     gate.reached()
     assert "--wait" in work.fails("load", code=3)
     second = work.spawn("load", "--wait", 100, "--json")
     gate.open()
     work.finish(first)
-    assert work.finish(second).json["steps"][0]["rows_read"] == 0
+    assert work.finish(second).json["steps"][0]["rows_written"] == 0
     assert_whole(db)
 
 
-@pytest.mark.parametrize("kind", ["postgres", "mysql"])
-@pytest.mark.parametrize("mode", ["inc", "merge"])
-def test_a_lost_connection_is_retried(new_database, work, gate, prepare, kind, mode):
+@pytest.mark.parametrize(("kind", "commits"), [("postgres", True), ("mysql", False)])
+def test_a_kill_at_the_commit_leaves_rows_and_position_together(new_database, work, gate, prepare, kind, commits):
     work.connect(db=(db := new_database(kind)))
-    origin = prepare(mode, source_kind=kind)
-    run = work.spawn("load", "--processes", 3)
-    gate.reached()
-    for database in (origin, db):
-        for session in database.other_sessions():
-            database.end_session(session)
+    prepare("inc")
     gate.open()
-    assert "trying again" in work.finish(run).err
+    with closing(Relay(db.url)) as relay:
+        relay.cut(b"COMMIT", delivers=commits, then=lambda: run.kill())
+        run = work.connect(db=relay.url).spawn("load", "--processes", 1)
+        work.finish(run, -signal.SIGKILL)
+    assert db.count("t") == (ROWS if commits else 1)
+    work.connect(db=db).cli("load", "--processes", 1)
     assert_whole(db)
 
 
-@pytest.mark.parametrize("kind", ["postgres", "mysql"])
-@pytest.mark.parametrize("commits", [True, False])
-@pytest.mark.parametrize("dies", [True, False])
-def test_a_commit_in_doubt_writes_each_row_once(new_database, work, kind, commits, dies):
-    db = new_database(kind)
-    work.write("in.csv", "id\n" + "".join(f"{n}\n" for n in range(ROWS)))
-    keys = {"inc": ["id"]} if dies else {"mode": "append"}
-    work.steps({"source": ["file", "in.csv"], "target": ["db", "t"], **keys})
-    with closing(CommitBreaker(db.url, b'"loads"', commits=commits, then=lambda: dies and run.kill())) as relay:
-        run = work.connect(db=relay.url).spawn("load", "--json")
-        outcome = work.finish(run, -signal.SIGKILL if dies else 0)
-        assert relay.has_broken
-    if dies:
-        assert db.count("t") == ROWS * commits
-        work.connect(db=db).cli("load")
-    else:
-        assert outcome.json["steps"][0]["rows_inserted"] == ROWS
+@pytest.mark.parametrize(("mode", "bad_row"), [("replace", 1), ("replace", 6000), ("inc", 6000)])
+def test_a_source_that_fails_shows_a_poller_only_the_old_rows(db, postgres, work, mode, bad_row):
+    def offer(rows, bad_row=0):
+        # Wide enough for a batch to be written before the bad row is read.
+        values = f"id, repeat('x', 1000 + 0 / (id - {bad_row})) AS v"
+        postgres.run(f"CREATE OR REPLACE VIEW s AS SELECT {values} FROM generate_series(1, {rows}) id")
+
+    offer(1)
+    work.steps({"source": ["postgres", "s"], "target": ["db", "t"], **MODES[mode]}).cli("load")
+    offer(ROWS, bad_row)
+    with polling(db) as seen:
+        assert "division by zero" in work.fails("load")
+    assert (seen, db.count("t"), db.staged()) == ({1}, 1, [])
+    offer(ROWS)
+    work.cli("load")
     assert_whole(db)
 
 

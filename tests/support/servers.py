@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -43,28 +43,53 @@ def free_port():
         return probe.getsockname()[1]
 
 
+class OwnServer:
+    """One that this process starts, and so may crash and start again."""
+
+    def __init__(self, kind, folder, settings):
+        self._kind, self._folder = kind, folder
+        start, self.account, self._stop, self.url = database_class(kind).start(folder, free_port())
+        self._command = [*start, *settings]
+        self.process = None
+
+    def start(self):
+        with open(self._folder / "log", "ab") as log:
+            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, cwd=self._folder, **self.account)
+        deadline = time.monotonic() + 60
+        while not self.answers():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"the {self._kind} server did not start:\n{(self._folder / 'log').read_text()}")
+            time.sleep(0.05)
+
+    def answers(self):
+        with suppress(Exception):
+            database_class(self._kind)(self.url).close()
+            return True
+        return False
+
+    def stop(self, sent=None):
+        """By default, with no chance to finish anything."""
+        if self.process:
+            self.process.send_signal(sent or self._stop)
+            self.process.wait()
+
+
+@contextmanager
+def own_server(kind, *more_settings):
+    with tempfile.TemporaryDirectory(prefix="popetl-test-") as name:
+        own = OwnServer(kind, Path(name), more_settings)
+        try:
+            own.start()
+            yield own
+        finally:
+            own.stop()
+
+
 @contextmanager
 def server(kind, *more_settings):
     """Gives the URL of an account that may do anything."""
     if url := given_url(kind):
         yield url
         return
-    with tempfile.TemporaryDirectory(prefix="popetl-test-") as name, open(Path(name, "log"), "wb") as log:
-        start, account, stop, url = database_class(kind).start(Path(name), free_port())
-        with subprocess.Popen([*start, *more_settings], stdout=log, stderr=log, cwd=name, **account) as process:
-            try:
-                _await(kind, url, process, Path(name, "log"))
-                yield url
-            finally:
-                process.send_signal(stop)
-
-
-def _await(kind, url, process, log):
-    deadline = time.monotonic() + 60
-    while True:
-        try:
-            return database_class(kind)(url).close()
-        except Exception:
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"the {kind} server did not start:\n{log.read_text()}") from None
-            time.sleep(0.1)
+    with own_server(kind, *more_settings) as own:
+        yield own.url

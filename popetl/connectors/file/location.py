@@ -7,7 +7,7 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -165,8 +165,11 @@ class LocalLocation(Location):
 
     def put(self, content: bytes) -> None:
         draft = self._path.with_suffix(".new")
-        draft.write_bytes(content)
-        self._become(draft)
+        try:
+            draft.write_bytes(content)
+            self._become(draft)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _beside(self, suffix: str) -> Path:
         return self._path.with_name(f".{self.name}.{suffix}")
@@ -190,6 +193,10 @@ class LocalLocation(Location):
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         draft.replace(self._path)
+        # Or a power cut could keep the file's renaming and lose its manifest's. Not every system syncs a folder.
+        with suppress(OSError), ExitStack() as stack:
+            stack.callback(os.close, folder := os.open(self._path.parent, os.O_RDONLY))
+            os.fsync(folder)
 
     def signs(self, draft: Path) -> dict[str, Any]:
         return {"file": draft.name}

@@ -1,0 +1,3 @@
+from tests.crash.soak import main
+
+main()
