@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import ClassVar
 
-from popetl.dialects.spellings import Reader, decimal, table
+from popetl.dialects.spellings import Reader, decimal, require_shallow, table
 from popetl.dialects.sql import SqlDialect
 from popetl.model import types
 from popetl.model.types import MOMENTS, DataType, Kind, Quirk
@@ -64,6 +64,7 @@ class Duckdb(SqlDialect):
     def declared(self, spelling: str) -> DataType:
         spelling = spelling.strip()
         if spelling.endswith("[]"):
+            require_shallow(spelling)
             return self.read(self.choose(self.declared(spelling[:-2])).native + "[]")
         name = spelling.partition("(")[0].strip().lower()
         if "(" in spelling and name in ("varchar", "float", "time", "timestamp"):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from popetl.dialects.capacity import is_chosen_length
-from popetl.dialects.spellings import Reader, clock, decimal, fixed, split_spelling, table, varying
+from popetl.dialects.spellings import Reader, clock, decimal, fixed, require_shallow, split_spelling, table, varying
 from popetl.dialects.sql import SqlDialect
 from popetl.model import types
 from popetl.model.types import DataType, Kind, Quirk
@@ -66,6 +66,7 @@ class Postgres(SqlDialect):
     def declared(self, spelling: str) -> DataType:
         spelling = spelling.strip()
         if spelling.endswith("[]"):
+            require_shallow(spelling)
             return self.read(_as_catalog(self.choose(self.declared(spelling.rstrip("[]"))).native) + "[]")
         if spelling.lower() == "bit":  # SQL Server's boolean; PostgreSQL's own is bit(1)
             return types.BOOLEAN

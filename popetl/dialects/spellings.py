@@ -7,12 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from popetl.model import types
+from popetl.model.limits import MOST_DEPTH, TOO_DEEP
 from popetl.model.types import DataType, Kind
 
 # Takes the numbers in a type's brackets.
 Reader = Callable[..., DataType]
 
-_WORDS = r"[a-z_][a-z0-9_]*(?: [a-z_][a-z0-9_]*)*"
+_WORDS = r"[a-z_][a-z0-9_]*+(?: [a-z_][a-z0-9_]*+)*+"
 _SPELLING = re.compile(
     rf"({_WORDS}) ?(?:\( ?(max|\*|\d{{1,10}})(?: (?:char|byte))? ?(?:, ?(\d{{1,10}}) ?)?\) ?({_WORDS})?)?"
 )
@@ -21,11 +22,16 @@ _SPELLING = re.compile(
 def split_spelling(spelling: str) -> tuple[str, tuple[int, ...]] | None:
     """'Timestamp(3) with time zone' gives ('timestamp with time zone', (3,))."""
     match = _SPELLING.fullmatch(" ".join(re.sub(r"^\[(\w+)\]", r"\1", spelling).lower().split()))
-    if match is None:
+    if match is None or (match[2] == "max" and match[3]):
         return None
     head, first, second, tail = match.groups()
     sizes = (None if first == "max" else "38" if first == "*" else first, second)
     return " ".join(filter(None, (head, tail))), tuple(int(size) for size in sizes if size)
+
+
+def require_shallow(array_spelling: str) -> None:
+    if array_spelling.count("[]") > MOST_DEPTH:
+        raise ValueError(f"the type {array_spelling!r:.80} {TOO_DEEP}")
 
 
 def table(*rows: tuple[str, DataType | Reader]) -> dict[str, Reader]:

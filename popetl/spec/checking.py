@@ -10,6 +10,8 @@ from popetl.model.errors import ConfigError, StepError
 from popetl.model.schema import suggest
 from popetl.spec.document import Member, Object
 
+_SHOWN_PROBLEMS, _SHOWN_CHARACTERS = 200, 500
+
 
 class Problems:
     def __init__(self) -> None:
@@ -17,6 +19,8 @@ class Problems:
         self.warnings: list[str] = []
 
     def add(self, place: str, problem: str) -> None:
+        if len(problem) > 2 * _SHOWN_CHARACTERS:
+            problem = f"{problem[:_SHOWN_CHARACTERS]}...{problem[-_SHOWN_CHARACTERS:]}"
         self.errors.append(f"{place}: {problem}")
 
     @contextmanager
@@ -30,8 +34,9 @@ class Problems:
             self.add(place, str(error))
 
     def raise_if_any(self) -> None:
-        if self.errors:
-            raise ConfigError(*dict.fromkeys(self.errors))
+        if errors := list(dict.fromkeys(self.errors)):
+            more = len(errors) - _SHOWN_PROBLEMS
+            raise ConfigError(*errors[:_SHOWN_PROBLEMS], *[f"and {more:,} more problems"] * (more > 0))
 
     def keys(self, given: Object, known: Mapping[str, str], *, later: Iterable[str] = ()) -> dict[str, Member]:
         """By their main names. `later` are keys that the format reserves and popetl does not carry out."""
@@ -41,7 +46,9 @@ class Problems:
             if member.key.lower() in later:
                 self.add(member.place, f'"{member.key}" is not supported by this version of popetl; remove it')
             elif key is None:
-                self.add(member.place, f"unknown key {member.key!r}; {suggest(member.key, known)}")
+                # Data that was taken for a mapping has too many for each to be given thought.
+                cure = suggest(member.key, known) if len(self.errors) < 10 * _SHOWN_PROBLEMS else "remove it"
+                self.add(member.place, f"unknown key {member.key!r}; {cure}")
             elif key in found:
                 self.add(member.place, f"the key {member.key!r} repeats {found[key].key!r}; keep one")
             else:

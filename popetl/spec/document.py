@@ -13,12 +13,21 @@ from pathlib import Path
 from typing import Any
 
 from popetl.model.errors import ConfigError
+from popetl.model.limits import MOST_DEPTH, TOO_DEEP
 
 _MOST_BYTES = 16 << 20
-_MOST_DEPTH = 50
 _MOST_VALUES = 1_000_000
-_TOO_DEEP = f"is nested more than {_MOST_DEPTH} levels deep, which popetl does not read"
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"(\s*:)?|\\?\Z)|[{}\[\]]', re.DOTALL)
+_TOO_MANY = f"holds more than the {_MOST_VALUES:,} values that it may; is it data?"
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"(\s*:)?|\\?\Z)|[{}\[\],]', re.DOTALL)
+# By what stands where the parser stopped.
+_JSON_CURES = {
+    r"\\|(?<=\\)u": "write a Windows path with / or with \\\\",
+    r"//|/\*|#": "JSON has no comments; remove it, or write the file in YAML",
+    r"[\u2018\u2019\u201c\u201d\u201e']": 'write straight double quotes (")',
+    r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]": "an invisible character stands there; type the line again",
+    r"```": "remove the code fence",
+    r"\Z": "it is empty, or ends too early",
+}
 
 
 @dataclass(frozen=True)
@@ -55,8 +64,8 @@ def read_document(path: Path) -> Any:
 
 
 def from_python(value: Any, place: str, depth: int = 0) -> Any:
-    if depth > _MOST_DEPTH:
-        raise ConfigError(f"{place}: {_TOO_DEEP}")
+    if depth > MOST_DEPTH:
+        raise ConfigError(f"{place}: {TOO_DEEP}")
     if isinstance(value, Mapping):
         return Object(tuple(Member(str(k), from_python(v, place, depth + 1), place) for k, v in value.items()), place)
     if isinstance(value, list | tuple | Iterator):
@@ -74,14 +83,14 @@ def _from_json(text: str, name: str) -> Any:
     places = iter(list(_json_places(text, name)))
     try:
         parsed = json.loads(text, object_pairs_hook=tuple, parse_float=Decimal, strict=False)
-    except ValueError as error:
-        line, what = (
-            getattr(error, "lineno", 1),
-            getattr(error, "msg", "a number is too long").removesuffix(" at"),
-        )
+    except json.JSONDecodeError as error:
+        cures = (cure for mark, cure in _JSON_CURES.items() if re.compile(mark).match(text, error.pos))
+        cure = next(cures, "look for a missing or extra comma, quote or bracket")
         raise ConfigError(
-            f"{name}:{line}: is not valid JSON ({what}); look for a missing or extra comma, quote or bracket"
+            f"{name}:{error.lineno}: is not valid JSON ({error.msg.removesuffix(' at')}); {cure}"
         ) from None
+    except (ValueError, ArithmeticError):
+        raise ConfigError(f"{name}:1: holds a number that is too large; write it in quotes") from None
 
     def placed(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -94,12 +103,15 @@ def _from_json(text: str, name: str) -> Any:
 
 def _json_places(text: str, name: str) -> Iterator[str]:
     """Of each object and each key, in the order written."""
-    line, counted, depth = 1, 0, 0
+    line, counted, depth, values = 1, 0, 0, 0
     for token in _JSON_TOKEN.finditer(text):
         line, counted = line + text.count("\n", counted, token.start()), token.start()
         depth += (token[0] in "{[") - (token[0] in "}]")
-        if depth > _MOST_DEPTH:
-            raise ConfigError(f"{name}:{line}: {_TOO_DEEP}")
+        if depth > MOST_DEPTH:
+            raise ConfigError(f"{name}:{line}: {TOO_DEEP}")
+        values += token[0] in "{[,"
+        if values > _MOST_VALUES:
+            raise ConfigError(f"{name}:{line}: {_TOO_MANY}")
         if token[0] == "{" or token[1]:
             yield f"{name}:{line}"
 
@@ -107,30 +119,40 @@ def _json_places(text: str, name: str) -> Iterator[str]:
 def _from_yaml(text: str, name: str) -> Any:
     import yaml
 
-    values = count()
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    values, depth, written = count(), 0, 0
 
     def built(node: Any, depth: int) -> Any:
         place = f"{name}:{node.start_mark.line + 1}"
-        if depth > _MOST_DEPTH or next(values) > _MOST_VALUES:
-            raise ConfigError(f"{place}: {_TOO_DEEP}, or its aliases repeat more than {_MOST_VALUES:,} values")
+        if depth > MOST_DEPTH or next(values) > _MOST_VALUES:
+            raise ConfigError(f"{place}: {TOO_DEEP}, or its aliases repeat more than {_MOST_VALUES:,} values")
         if isinstance(node, yaml.SequenceNode):
             return [built(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else _yaml_scalar(node.value)
+        if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
+            raise ConfigError(f"{place}: a key is a list or an object; put it in quotes")
         members = [
-            Member(str(key.value), built(value, depth + 1), f"{name}:{key.start_mark.line + 1}")
-            for key, value in node.value
+            Member(key.value, built(value, depth + 1), f"{name}:{key.start_mark.line + 1}") for key, value in node.value
         ]
         return Object(_merged(members), place)
 
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
-    except RecursionError:
-        raise ConfigError(f"{name}: {_TOO_DEEP}") from None
+        # The limits come first, as `compose` recurses and holds every value.
+        for event in yaml.parse(text, loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            written += isinstance(event, yaml.NodeEvent)
+            if depth > MOST_DEPTH or written > _MOST_VALUES:
+                raise ConfigError(
+                    f"{name}:{event.start_mark.line + 1}: {TOO_DEEP if depth > MOST_DEPTH else _TOO_MANY}"
+                )
+        root = yaml.compose(text, loader)
     except yaml.YAMLError as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
         what = getattr(error, "problem", "it holds a control character")
-        raise ConfigError(f"{name}:{line}: is not valid YAML ({what}); check its indents and quotes") from None
+        cure = "check its quotes, and indent with plain spaces, not tabs"
+        cure = "write a Windows path with /, or in single quotes" if re.search("escape|hex", str(what)) else cure
+        raise ConfigError(f"{name}:{line}: is not valid YAML ({what}); {cure}") from None
     return [] if root is None else built(root, 0)
 
 
@@ -144,8 +166,10 @@ def _yaml_scalar(text: str) -> Any:
 def _merged(members: list[Member]) -> tuple[Member, ...]:
     """YAML's `<<` brings in the keys that an object lacks."""
     own = [member for member in members if member.key != "<<"]
+    taken = {member.key for member in own}
     for member in members:
         for base in (member.value if isinstance(member.value, list) else [member.value]) * (member.key == "<<"):
-            taken = {known.key for known in own}
-            own += [other for other in base.members if other.key not in taken] if isinstance(base, Object) else [member]
+            new = [other for other in base.members if other.key not in taken] if isinstance(base, Object) else [member]
+            own += new
+            taken.update(other.key for other in new)
     return tuple(own)

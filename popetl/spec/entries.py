@@ -71,7 +71,7 @@ def _calls(written: Any) -> tuple[Call, ...]:
     from popetl.transform.registry import check_calls
 
     listed = written if isinstance(written, list) else [written]
-    calls = tuple(call for item in listed for call in parse_calls(checking.text(item, '"f"')))
+    calls = tuple(parse_calls(*(checking.text(item, '"f"') for item in listed)))
     check_calls(calls)
     return calls
 

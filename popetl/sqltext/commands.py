@@ -24,7 +24,7 @@ def _rules(*rules: tuple[str, Action]) -> list[tuple[re.Pattern[str], Action]]:
 _REST = r"(?:\s.*)?"
 _PSQL = _rules(
     (r"\\(?:q?echo|warn)(?:\s+(.*))?", "print"),
-    (r"""\\c(?:onnect)?\s+("(?:[^"]|"")+"|[\w-]+)\s*;?""", "connect"),
+    (r"""\\c(?:onnect)?\s+("(?:[^"]|"")+"|[\w-]+)\s*+;?""", "connect"),
     (r"\\q(?:uit)?", "exit"),
     (rf"(\\(?:(?:un)?restrict|timing|pset|conninfo|[atxl]|d[a-z]*\+?)){_REST}", "skip"),
     (r"(\\set\s+(?:ON_ERROR_STOP|QUIET|ECHO|VERBOSITY|SHOW_CONTEXT))\b.*", "skip"),
@@ -47,8 +47,8 @@ _CLIENTS = {
     "mysql": _rules(
         (r"(?:delimiter|\\d)\s+(\S+).*", "delimiter"),
         (r"(use\s+(?:`[^`]+`|\w+))", "sql"),
-        (r"(?:exit|quit|\\q)\s*;?", "exit"),
-        (rf"((?:no)?(?:warnings?|tee|pager)|status|\\[-Wwts])\s*;?{_REST}", "skip"),
+        (r"(?:exit|quit|\\q)\s*+;?", "exit"),
+        (rf"((?:no)?(?:warnings?|tee|pager)|status|\\[-Wwts])(?:\s*+;)?{_REST}", "skip"),
         (rf"(source|system|connect|charset|\\\S){_REST}", "refuse"),
     ),
     "sql": _rules(
@@ -58,7 +58,7 @@ _CLIENTS = {
     ),
     "oracle": _rules(
         (r"pro(?:mpt)?(?:\s+(.*))?", "print"),
-        (r"(?:exit|quit)(?:\s+(?:success|0))?\s*;?", "exit"),
+        (r"(?:exit|quit)(?:\s+(?:success|0))?\s*+;?", "exit"),
         (r"exec(?:ute)?\s+(.*)", "sql"),
         (
             rf"(rem(?:ark)?|spool|show?|col(?:umn)?|whenever|desc(?:ribe)?|set\s+(?:{_SETTINGS})\w*){_REST}",

@@ -67,7 +67,8 @@ def mysql_lexicon(sql_mode: str) -> Lexicon:
 
 
 def _masked(text: str) -> str:
-    return text.replace("$", _DOLLAR).replace("*", _STAR)
+    """Where the text itself holds a stand-in, another character takes its place."""
+    return text.replace(_DOLLAR, "\x03").replace(_STAR, "\x04").replace("$", _DOLLAR).replace("*", _STAR)
 
 
 def _enclosed(lexicon: Lexicon) -> Iterator[tuple[Any, str, str]]:

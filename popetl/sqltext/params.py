@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from popetl.model.limits import MOST_DEPTH, TOO_DEEP
 from popetl.model.schema import suggest
 from popetl.sqltext.lexer import BRACKETED, CODE, COMMENT, DOLLARS, ESCAPING, NAME, Lexicon, tokenize
 
@@ -54,7 +55,9 @@ class _Substitution:
         self._lexicon = lexicon
         self._lines = 0
 
-    def code(self, sql: str) -> str:
+    def code(self, sql: str, depth: int = 0) -> str:
+        if depth > MOST_DEPTH:
+            raise BadParameter(f"this body {TOO_DEEP}", self._lines)
         done, before = [], ""
         for kind, text in tokenize(sql, self._lexicon):
             lines = self._lines
@@ -63,7 +66,7 @@ class _Substitution:
             elif kind is CODE:
                 done.append(_IN_CODE.sub(self._in_code, text))
             elif kind is DOLLARS:
-                done.append(self._in_dollars(text, is_code=bool(_BEFORE_A_BODY.search(before))))
+                done.append(self._in_dollars(text, depth, is_code=bool(_BEFORE_A_BODY.search(before))))
             else:
                 done.append(self._in_quotes(kind, text))
                 if (
@@ -81,7 +84,7 @@ class _Substitution:
 
     def _is_known(self, match: re.Match[str]) -> bool:
         name = match["braced"] or match["bare"]
-        is_whole_string = match.string[1:-1] == match[0] and match.string[0] == "'"
+        is_whole_string = match.span() == (1, len(match.string) - 1) and match.string[0] == "'"
         if name not in self._params and (match["braced"] or is_whole_string):
             raise self._problem(
                 match,
@@ -154,11 +157,11 @@ class _Substitution:
             raise BadParameter(f"a value holds {token[-2:]}, which ends this string; use plain quotes", self._lines)
         return done
 
-    def _in_dollars(self, token: str, *, is_code: bool) -> str:
+    def _in_dollars(self, token: str, depth: int, *, is_code: bool) -> str:
         tag = token[: token.index("$", 1) + 1]
         body = token[len(tag) : -len(tag)]
         if is_code:
-            done = self.code(body)
+            done = self.code(body, depth + 1)
         else:
             done = re.sub(_IN_TEXT, lambda m: as_text(self._value(m)) if self._is_known(m) else m[0], body)
         while tag in done + tag[:-1]:

@@ -11,7 +11,7 @@ from popetl.sqltext.commands import Command, command_in
 from popetl.sqltext.lexer import CODE, COMMENT, DELIMITER, Lexicon, Scanner, mysql_lexicon
 
 MOST_CHARACTERS = 256 << 20
-PRINT = re.compile(r"(?i)print\s*\(?\s*(?:n?'((?:[^']++|'')*+)'|(\$\{?\w+\}?|[-\d.]+))\s*\)?\s*")
+PRINT = re.compile(r"(?i)print\s*+\(?\s*+(?:n?'((?:[^']++|'')*+)'|(\$\{?\w+\}?|[-\d.]+))\s*+\)?\s*+")
 _ROUTINE = re.compile(
     r"(?i)\s*create\s+(?:or\s+replace\s+)?(?:definer\s*=\s*\S+\s+)?(?:aggregate\s+)?"
     r"(?:function|procedure|trigger|event)\b|\s*begin\s+not\s+atomic"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import count
 from string import Formatter
@@ -16,13 +17,19 @@ def parse_template(text: str, columns: int) -> list[str | int]:
     """Literal text, and the numbers of columns. Raises ValueError."""
     parts: list[str | int] = []
     unnumbered = count()
-    for literal, field, specification, conversion in Formatter().parse(text):
+    try:
+        parsed = list(Formatter().parse(text))
+    except ValueError:
+        raise ValueError(
+            f"the template {text!r:.200} has a brace with no partner; write a brace itself twice"
+        ) from None
+    for literal, field, specification, conversion in parsed:
         parts.append(literal)
         if field is not None:
-            number = int(field) if field.isdecimal() else next(unnumbered) if not field else columns
+            number = next(unnumbered) if not field else int(field) if re.fullmatch(r"\d{1,9}", field) else columns
             if specification or conversion or number >= columns:
                 raise ValueError(
-                    f"the template {text!r} may only hold its columns' numbers, {{0}} to {{{columns - 1}}}"
+                    f"the template {text!r:.200} may only hold its columns' numbers, {{0}} to {{{columns - 1}}}"
                 )
             parts.append(number)
     return parts

@@ -27,7 +27,6 @@ def good_step(work, sqlite):
         ({"stt": {"a": {"c": "(SELECT 1 FROM read_text('in.csv'))"}}}, "one row's columns"),
         ({"stt": {"a": {}, "b": {"c": [["a"], "{0.__class__}"]}}}, "may only hold"),
         ({"stt": {"a": {}, "A": {}}}, "collide"),
-        ({"checks": {}}, "not supported"),
         ({"on_error": "skip"}, "one of fail, reject"),
         ({"source": {"connection": "file", "object": "in.csv", "delimeter": ";"}}, "did you mean 'delimiter'?"),
         ({"source": ["file", "in.xls"]}, "not supported"),
