@@ -13,6 +13,11 @@ _WINDOW = "2026-02-01"
 STRANGERS = [(-n, "2025-06-01", 0, "not the source's") for n in (1, 2)]
 
 
+def is_bad(key):
+    """Such a row has a long name, for a mode that takes rejects to set aside."""
+    return key % 7 == 0
+
+
 def _mirror(held, source):
     return source
 
@@ -42,22 +47,29 @@ class Mode:
     # Its source may gain rows, but not change or lose any.
     only_grows: bool = False
     suits_files: bool = False
-    # The suite makes the target, with rows that the load must leave alone.
+    # The target's, where the suite makes it and the load does not.
+    columns: str = ""
+    # The target has rows that the load must leave alone.
     has_strangers: bool = False
     where: str = ""
     # Another table's foreign key refers to the target.
     is_parent: bool = False
-    # Ids come again, so the target must not take the source's key.
-    repeats: bool = False
+
+    @property
+    def takes_rejects(self):
+        return "on_error" in self.keys
 
     def after(self, held, source):
-        return sorted(self.outcome(held, source))
+        return sorted(self.outcome(held, [row for row in source if not (self.takes_rejects and is_bad(row[0]))]))
 
 
 _INC, _BY_ID = {"inc": ["rev"]}, {"keys": ["id"]}
+_REJECTING = {"on_error": "reject", "max_rejects": 1000}
+_NARROW = {**_REJECTING, "sttappend": {"name": {"t": "varchar(20)"}}}
+_KEYLESS = COLUMNS.replace(" PRIMARY KEY", "")
 MODES = {
     "replace": Mode(_mirror, suits_files=True),
-    "append": Mode(lambda held, source: held + source, {"mode": "append"}, suits_files=True, repeats=True),
+    "append": Mode(lambda held, source: held + source, {"mode": "append"}, suits_files=True, columns=_KEYLESS),
     "inc": Mode(_add_new, _INC, only_grows=True, suits_files=True),
     "seq": Mode(_add_new, {**_INC, "seq": ["number"]}, only_grows=True, suits_files=True),
     "refresh": Mode(_mirror, _INC, ("--full-refresh",), suits_files=True),
@@ -69,6 +81,8 @@ MODES = {
     "window": Mode(_replace_window, {"partition": {"column": "day", "agg": "m", "start": _WINDOW}}, has_strangers=True),
     "where": Mode(lambda held, source: STRANGERS + source, has_strangers=True, where="id > 0"),
     "checked": Mode(_add_new, {**_INC, "checks": {"unique": ["id"], "min_rows": 0}}, only_grows=True, suits_files=True),
+    "unfit_rows": Mode(_add_new, {**_INC, **_NARROW}, only_grows=True, suits_files=True),
+    "refused_rows": Mode(_mirror, _REJECTING, columns=f"{COLUMNS}, CHECK (id % 7 <> 0)"),
     "parent": Mode(_mirror, is_parent=True),
 }
 
@@ -83,7 +97,7 @@ class Story:
 
     def _put(self, key, rev):
         day = f"2026-{1 + key % 3:02}-{self._random.randint(1, 28):02}"
-        self._rows[key] = (key, day, rev, f"{self._random.getrandbits(64):x}é")
+        self._rows[key] = (key, day, rev, f"{self._random.getrandbits(64):x}é" + "-" * 20 * is_bad(key))
 
     def _add(self, count, rev):
         for _ in range(count):

@@ -112,10 +112,8 @@ class Table:
         with self._writing() as database:
             tables = ("child", "t", "landing", *["_popetl_state"] * with_state)
             database.run(*(f"DROP TABLE IF EXISTS {table}" for table in tables))
-            if mode.has_strangers or mode.is_parent:
-                database.make("t", COLUMNS, STRANGERS * mode.has_strangers)
-            if mode.repeats:
-                database.make("t", COLUMNS.replace(" PRIMARY KEY", ""))
+            if mode.columns or mode.has_strangers or mode.is_parent:
+                database.make("t", mode.columns or COLUMNS, STRANGERS * mode.has_strangers)
             if mode.is_parent:
                 database.make("child", "parent integer, FOREIGN KEY (parent) REFERENCES t (id)")
 

@@ -45,6 +45,8 @@ def _named(value):
         (Setting("mysql", "inc", "sqlite"), [(Disconnect, "state"), (KillBefore, "tidy")]),
         (Setting("mysql", "delete_missing", resumes=True), [(Kill, "move"), (Terminate, "move")]),
         (Setting("mysql", "parent"), [(Kill, "publish")]),
+        (Setting("sqlite", "refused_rows"), [(Kill, "state")]),
+        (Setting("jsonl", "unfit_rows"), [(KillBefore, "commit")]),
         (Setting("csv", "inc"), [(KillBefore, "commit"), (FillDisk, "move"), (Kill, "state")]),
         (Setting("parquet", "refresh", "sqlite"), [(Terminate, "move"), (KillBefore, "tidy")]),
         (Setting("postgres", "merge", workers=True), [(faults.KillWorker, "move")]),

@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 from urllib.parse import urlsplit
 
-from tests.crash.model import MODES, Story
+from tests.crash.model import MODES, Story, is_bad
 from tests.crash.places import FORMATS, Broken, File, Table
 from tests.crash.running import Run, Watcher
 from tests.support.servers import own_server
@@ -97,12 +97,13 @@ class Trial(ExitStack):
         target = ["target", name, *filter(None, [mode.where])]
         step = {"source": ["source", self.source.object], "target": target, **mode.keys}
         if self.setting.has_function:
-            step["sttappend"] = {"name": {"f": "batch()"}}
+            step["sttappend"] = {"name": {**step.get("sttappend", {}).get("name", {}), "f": "batch()"}}
         connections = {"source": self.source.connection, "target": self.target.connection}
         project.mkdir()
         (project / "popetl.json").write_text(json.dumps({"connections": connections}))
         (project / "step.json").write_text(json.dumps([step]))
-        self._arguments = ["load", "-c", str(project), "--json", "-v", "--processes", str(1 + self.setting.workers)]
+        self._common = ["-c", str(project), "--json", "-v"]
+        self._arguments = ["load", *self._common, "--processes", str(1 + self.setting.workers)]
         self._arguments += [*mode.flags, *["--resume"] * self.setting.resumes]
 
     def _reset(self, *, with_state):
@@ -139,7 +140,16 @@ class Trial(ExitStack):
             self._strike(then(self.random, "sweep", self.random.randint(1, len(staged)), self.source, self.target))
         if is_felt:
             self._load()
+            if self._mode.takes_rejects:
+                self._judge_rejects()
         return is_felt
+
+    def _judge_rejects(self):
+        listing = Run(self._folder, Watcher(self.target, self._held, self._held))
+        listing.perform(["rejects", *self._common], {}, None)
+        kept = sorted(int(reject["row"]["id"]) for reject in listing.step["rejects"])
+        if kept != (bad := [key for key, *_ in self._rows if is_bad(key)]):
+            raise Broken(f"the rejects are {kept}, not {bad}, after {self._runs[0][0]}")
 
     def _strike(self, fault):
         return self._load(fault).was_struck
