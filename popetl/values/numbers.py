@@ -39,6 +39,9 @@ def to_integer(array: pa.Array, source: DataType, target: DataType, declared: bo
     array = _counted(array, source)
     if pa.types.is_decimal(array.type) and (whole := _rescaled(array, pa.decimal128(18, 0))) is not None:
         array = whole.cast(pa.int64())
+    if pa.types.is_string(array.type) and _is_unpadded_whole(array):
+        with suppress(pa.ArrowInvalid):
+            array = array.cast(pa.int64())
     if not pa.types.is_integer(array.type):
         digits = _plain_digits(array, source, target, declared)
         try:
@@ -125,6 +128,15 @@ def _counted(array: pa.Array, source: DataType) -> pa.Array:
     if source.kind is Kind.BOOLEAN and pa.types.is_string(array.type):
         array = to_boolean(array, source, source, False)
     return array.cast(pa.int8()) if pa.types.is_boolean(array.type) else array
+
+
+def _is_unpadded_whole(spelled: pa.Array) -> bool:
+    """Rules out, quicker than a pattern, what Arrow's cast would take and must not: 0x1F, 007 and -07."""
+    held = joined_bytes(spelled).to_pybytes()
+    if held.translate(None, b"-0123456789") or (b"-" in held and b"-0" in held):
+        return False
+    from_zero = pc.starts_with(spelled, "0")
+    return not from_zero.true_count or all_true(pc.equal(pc.binary_length(spelled.filter(from_zero)), 1))
 
 
 def _has_letters(spelled: pa.Array) -> bool:

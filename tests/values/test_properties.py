@@ -1,6 +1,7 @@
 """A conversion gives the same value, or refuses it; and it refuses only what does not fit."""
 
 import random
+import re
 from datetime import datetime, timedelta
 from decimal import Context, Decimal
 
@@ -92,3 +93,15 @@ def test_integers_become_decimals_only_where_they_fit():
         scale = chance.randrange(39 - digits)
         expected = number if abs(number) < 10**digits else None
         assert converted(number, types.BIGINT, types.decimal(digits + scale, scale)) == expected
+
+
+def test_text_becomes_an_integer_only_if_it_is_spelled_as_one():
+    chance = random.Random(9)
+    for text in {"".join(chance.choices("0017-x", k=chance.randint(1, 4))) for _ in range(600)}:
+        array = pa.array(["5", text, None, "0"])
+        if re.fullmatch(r"-?(0|[1-9]\d*)", text):
+            assert convert(array, types.UNKNOWN, types.BIGINT).to_pylist() == [5, int(text), None, 0]
+        else:
+            with pytest.raises(Misfit) as raised:
+                convert(array, types.UNKNOWN, types.BIGINT)
+            assert raised.value.row == 1, text
