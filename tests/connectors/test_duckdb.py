@@ -8,6 +8,7 @@ import pytest
 from pyarrow import parquet
 
 import popetl
+from tests.support.workspace import thorough
 
 
 @pytest.fixture
@@ -250,3 +251,29 @@ def test_writing_takes_bounded_memory(duck, work):
     assert duck.count("t") == 700_000
     # The rows take 570 MiB more.
     assert peaks[1] - peaks[0] < 250, peaks
+
+
+def test_a_union_whose_member_is_null_is_null(duck, work, sqlite):
+    duck.run(
+        'CREATE TABLE s (id integer, v UNION(n INTEGER, "a, (b" VARCHAR, "select" JSON, u UNION(d DECIMAL(4,1))))',
+        "INSERT INTO s VALUES (1, NULL)",
+        "INSERT INTO s VALUES (2, union_value(n := NULL::INTEGER))",
+        "INSERT INTO s VALUES (3, union_value(u := union_value(d := NULL::DECIMAL(4,1))))",
+        "INSERT INTO s VALUES (4, union_value(\"a, (b\" := 'NULL'))",
+        "INSERT INTO s VALUES (5, union_value(\"select\" := 'null'::JSON))",
+        "INSERT INTO s VALUES (6, union_value(u := union_value(d := 1.5::DECIMAL(4,1))))",
+    )
+    work.steps({"source": ["duck", "s"], "target": ["sqlite", "t"]}).cli("load")
+    assert [v for _, v in sqlite.all("t")] == [None, None, None, "NULL", "null", "1.5"]
+
+
+@pytest.mark.parametrize(("where", "rows"), [("", 150_000), thorough("v LIKE '%149999x%'", 1)])
+def test_reading_takes_bounded_memory(duck, work, where, rows):
+    duck.run(
+        "SET force_compression = 'uncompressed'",
+        "CREATE TABLE s AS SELECT i || repeat('x', 2000) AS v FROM range(150000) rows(i)",
+    )
+    work.steps({"source": ["duck", "s", where], "target": ["file", "out.csv.zst"]})
+    # The table alone takes 290 MiB.
+    assert work.peak_mib("load") < 250
+    assert work.result("status")["rows_written"] == rows

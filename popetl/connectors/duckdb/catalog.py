@@ -13,6 +13,19 @@ _TOKEN = re.compile(r""""[^"]*"|'[^']*'|[^"'()\[\]{},]+|.""", re.DOTALL)
 NAME = r'(?:"(?:[^"]|"")*"|[^\s"]+)'
 
 
+def bracketed(text: str) -> list[str]:
+    """The items of the list in its brackets."""
+    parts: list[str] = []
+    depth = 0
+    for token in _TOKEN.findall(text):
+        depth += (token in "([{") - (token in ")]}")
+        if depth == 1 and (token == "," or not parts):
+            parts.append("")
+        elif depth:
+            parts[-1] += token
+    return [part.strip() for part in parts]
+
+
 @dataclass(frozen=True)
 class NamedIndex:
     name: str
@@ -60,16 +73,7 @@ class DuckdbCatalog(Catalog):
 
     def definition(self, table: TableName) -> list[str]:
         """Each column, and then each constraint, as CREATE TABLE has it. A view has none."""
-        parts: list[str] = []
-        depth = 0
-        for (statement,) in self.about(table, "sql", "tables"):
-            for token in _TOKEN.findall(statement):
-                depth += (token in "([{") - (token in ")]}")
-                if depth == 1 and (token == "," or not parts):
-                    parts.append("")
-                elif depth:
-                    parts[-1] += token
-        return [part.strip() for part in parts]
+        return [part for (statement,) in self.about(table, "sql", "tables") for part in bracketed(statement)]
 
     def indexes(self, table: TableName) -> list[NamedIndex]:
         """Those that CREATE INDEX made."""

@@ -10,9 +10,10 @@ import duckdb
 import pyarrow as pa
 
 from popetl.connectors.base import Batch, ScriptSession, Source, Target, Writer
+from popetl.connectors.duckdb.cache import small_cache
 from popetl.connectors.duckdb.catalog import DuckdbCatalog
 from popetl.connectors.duckdb.script import DuckdbScript
-from popetl.connectors.duckdb.source import DuckdbSource, read_type, sized, within_reach
+from popetl.connectors.duckdb.source import DuckdbSource, as_text, read_type, sized, within_reach
 from popetl.connectors.duckdb.table import DuckdbTable
 from popetl.connectors.duckdb.writer import DuckdbWriter
 from popetl.connectors.sql.connector import SqlConnector
@@ -38,6 +39,7 @@ class DuckdbConnector(SqlConnector):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self.path = Path(connection.database or "")
+        self.memory_limit = str(connection.options.get("memory_limit", _MEMORY_LIMIT))
 
     @property
     def dialect(self) -> Duckdb:
@@ -51,7 +53,7 @@ class DuckdbConnector(SqlConnector):
         options = self.connection.options
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
-            "memory_limit": options.get("memory_limit", _MEMORY_LIMIT),
+            "memory_limit": self.memory_limit,
             "threads": min(os.cpu_count() or 1, _MOST_THREADS),
         }
         read_only = str(options.get("read_only")).lower() == "true"
@@ -70,7 +72,8 @@ class DuckdbConnector(SqlConnector):
         return session
 
     def tune(self) -> None:
-        self.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")
+        # The buffer of a result counts only 16 bytes of any text, so a larger one fills with wide rows.
+        self.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET streaming_buffer_size = '32KB'")
 
     def check(self) -> None:
         if self.path.exists():
@@ -113,6 +116,8 @@ class DuckdbConnector(SqlConnector):
 
     def selected(self, column: Column) -> str:
         name, spelling = self.dialect.quote(column.name), read_type(column.type)
+        if spelling == "VARCHAR":
+            return as_text(name, column.type.native)
         return f"CAST({name} AS {spelling})" if spelling else name
 
     def stream(self) -> Generator[pa.RecordBatch, None, None]:
@@ -124,10 +129,10 @@ class DuckdbConnector(SqlConnector):
             raise self.failure(error) from None
 
     def read(self, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]:
-        with self.translating():
+        with self.translating(), small_cache(self.session, self.memory_limit):
             self.session.execute(query)
-        for data in sized(self.stream()):
-            yield Batch(pa.record_batch(list(map(within_reach, data)), [column.name for column in columns]))
+            for data in sized(self.stream()):
+                yield Batch(pa.record_batch(list(map(within_reach, data)), [column.name for column in columns]))
 
     def writing(self, table: TableName, columns: Sequence[Column]) -> Writer:
         return DuckdbWriter(self, table, columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
@@ -10,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popetl.connectors.base import BATCH_BYTES, Estimate
-from popetl.connectors.duckdb.catalog import DuckdbCatalog
+from popetl.connectors.duckdb.catalog import NAME, DuckdbCatalog, bracketed
 from popetl.connectors.sql.source import SqlSource
+from popetl.model import types
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Kind
 
@@ -34,7 +36,11 @@ class DuckdbSource(SqlSource):
 
     def estimate(self, columns: Sequence[Column]) -> Estimate:
         is_stored = self.table and DuckdbCatalog(self.connector).definition(self.table)
-        return Estimate(rows=self.connector.value(self.select("COUNT(*)")) if is_stored else None)
+        if not is_stored:
+            return Estimate()
+        # As a read, since a `where` may scan the table.
+        (counted,) = self.connector.read(self.select("COUNT(*)"), [Column("rows", types.BIGINT)])
+        return Estimate(rows=counted.data[0][0].as_py())
 
 
 def read_type(data_type: DataType) -> str:
@@ -43,6 +49,14 @@ def read_type(data_type: DataType) -> str:
     if is_huge or data_type.choices or data_type.kind in (Kind.UUID, Kind.JSON, Kind.OTHER):
         return "VARCHAR"
     return "TIMESTAMP" if data_type.native in ("TIMESTAMP_S", "TIMESTAMP_MS") else ""
+
+
+def as_text(value: str, spelling: str) -> str:
+    """A union whose member is NULL would be cast to the text NULL, so each member is read by itself."""
+    if not (spelling.startswith("UNION(") and spelling.endswith(")")):
+        return f"CAST({value} AS VARCHAR)"
+    members = (re.findall(rf"(?s)^({NAME}) (.*)", member)[0] for member in bracketed(spelling))
+    return f"COALESCE({', '.join(as_text(f'({value}).{tag}', own) for tag, own in members)})"
 
 
 def sized(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -1,0 +1,51 @@
+"""Keeps a read's memory flat.
+
+DuckDB caches each block that it has read until `memory_limit` is reached, and a lower limit would fail sorts, joins and
+wide rows. It has no command to empty the cache, but does so on its way to refusing a limit that cannot be met.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+import duckdb
+
+_MOST_CACHED_BYTES = 24 << 20
+_SECONDS_BETWEEN_LOOKS = 0.02
+# An index cannot be evicted, so the limit of one byte never takes effect.
+_ANCHOR = "CREATE TEMPORARY TABLE popetl_anchor (k INTEGER PRIMARY KEY); INSERT INTO popetl_anchor VALUES (1)"
+# Not while more is in use for other work, which would be spilled; nor under a limit that a notebook or a script set.
+_IS_DUE = f"""
+    SELECT SUM(memory_usage_bytes) FILTER (tag IN ('BASE_TABLE', 'OVERFLOW_STRINGS'))
+            > GREATEST({_MOST_CACHED_BYTES}, SUM(memory_usage_bytes) / 2)
+        AND current_setting('memory_limit') = format_bytes(CAST(parse_formatted_bytes('{{}}') AS BIGINT))
+    FROM duckdb_memory()"""
+
+
+@contextmanager
+def small_cache(session: duckdb.DuckDBPyConnection, limit: str) -> Iterator[None]:
+    """`limit` is the connection's own. It takes a thread, as a query may read much between two of its rows."""
+    done = threading.Event()
+    with closing(session.cursor()) as other:
+        watcher = threading.Thread(target=_watch, args=(other, limit, done), name="popetl-cache", daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+
+def _watch(session: duckdb.DuckDBPyConnection, limit: str, done: threading.Event) -> None:
+    if done.wait(_SECONDS_BETWEEN_LOOKS):
+        return
+    with suppress(duckdb.Error):  # the read reports whatever ails the database
+        session.execute(_ANCHOR)
+        while not done.wait(_SECONDS_BETWEEN_LOOKS):
+            if session.execute(_IS_DUE.format(limit)).fetchall()[0][0]:
+                with suppress(duckdb.OutOfMemoryException):
+                    session.execute("SET memory_limit = '1B'")
+                # It shows the refused limit as if it held.
+                session.execute(f"SET memory_limit = '{limit}'")
