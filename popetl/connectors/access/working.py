@@ -107,7 +107,7 @@ class WorkingCopy:
                 for at, column in enumerate(columns):
                     if column.type.kind in (Kind.INTEGER, Kind.DECIMAL):
                         batch = batch.set_column(at, column.name, convert(batch[at], column.type, column.type))
-                writer.write(batch)
+                writer.write(writer.encode(batch))
         if key:
             index = DIALECT.quote(f"{self.table.name}.key")
             self._scratch.execute(f"CREATE INDEX {index} ON {self._quoted} ({DIALECT.names(key)})")
