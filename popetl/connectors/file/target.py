@@ -107,6 +107,8 @@ def _writer_class(file: File) -> WriterClass:
 
 
 class FileLoad(Load, Writer):
+    recovers = True
+
     def __init__(self, target: FileTarget, write: Write) -> None:
         self._target = target
         self._write = write
@@ -129,13 +131,15 @@ class FileLoad(Load, Writer):
 
     def write(self, data: pa.RecordBatch) -> None:
         arrays = dict(zip(data.schema.names, data, strict=True))
+        last = self._last_seq
         if seq := self._write.seq:
-            first = seq.start if self._last_seq is None else self._last_seq + seq.step
+            first = seq.start if last is None else last + seq.step
             numbers = range(first, first + seq.step * len(data), seq.step)
-            arrays[seq.column], self._last_seq = pa.array(numbers, pa.int64()), numbers[-1]
+            arrays[seq.column], last = pa.array(numbers, pa.int64()), numbers[-1]
         columns = [arrays.get(c.name) or pa.nulls(len(data), arrow_type(c.type)) for c in self._columns]
         with self._target.writing():
             self._writer.write(pa.record_batch(columns, [column.name for column in self._columns]))
+        self._last_seq = last
 
     def apply(self, rows: int) -> Counts:
         with self._target.writing():
