@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -89,13 +90,27 @@ class Planner:
         self._dialect = dialect
         self._context = context
         self._schema = source.schema()
-        self._entries = fed_entries(step, self._schema, sort_by_source=context.settings.sort_by_source)
+        with self._explaining():
+            self._entries = fed_entries(step, self._schema, sort_by_source=context.settings.sort_by_source)
         self._condition = ""
         if step.source and not isinstance(source, FilteringSource):
             self._condition = with_params(step.source, context.params).where
 
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """How the source was read is often the cause, and a plan that fails shows no warnings."""
+        try:
+            yield
+        except StepError as error:
+            error.args = ("; ".join([str(error), *self._source.warnings]),)
+            raise
+
     def plan(self, existing: Schema | None = None) -> Plan:
         """Values that have no declared type are read for the columns in `existing`, not judged anew."""
+        with self._explaining():
+            return self._plan(existing)
+
+    def _plan(self, existing: Schema | None) -> Plan:
         bound = {entry.name: self._bound_for(entry, existing) for entry in self._entries}
         keeps_rows = self._step.accumulates or self._context.append
         self._source.expect(self._untouched(bound), self._dialect, keeps_rows=keeps_rows)

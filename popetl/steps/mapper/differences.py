@@ -60,7 +60,7 @@ def _compare_column(old: Column, new: Column, is_key: bool, dialect: Dialect, fo
         pass  # it takes any value
     elif holds(old.type, new.type):
         found.harmless += [note] * (not same(old.type, new.type))
-    elif wider := _widened(old.type, new.type, dialect):
+    elif wider := widened(old.type, new.type, dialect):
         found.additive.append(note)
         evolved = replace(old, type=wider)
     else:
@@ -73,7 +73,7 @@ def _compare_column(old: Column, new: Column, is_key: bool, dialect: Dialect, fo
     return evolved
 
 
-def _widened(old: DataType, new: DataType, dialect: Dialect) -> DataType | None:
+def widened(old: DataType, new: DataType, dialect: Dialect) -> DataType | None:
     both = widest(old, new)
     chosen = both and dialect.choose(both)
     # Text holds anything, but those who query the column would not call that widening.

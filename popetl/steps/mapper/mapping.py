@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -21,7 +20,7 @@ from popetl.steps.context import RunContext
 from popetl.steps.endpoints import endpoints_read, opened_source
 from popetl.steps.loader.memory import Memory
 from popetl.steps.mapper.differences import compare
-from popetl.steps.pipeline import Outlet, Pipeline
+from popetl.steps.mapper.trying import fitted
 from popetl.steps.plan import Plan, Planner
 from popetl.steps.structure import NoRows, defined_schema, definition_of, empty_source, wanted_schema
 
@@ -82,10 +81,8 @@ class _TableMapper:
                 return
             source = empty_source(self._step, None, target.dialect)
         planner = Planner(self._step, source, target.dialect, context)
-        plan = planner.plan(existing)
-        fitting = _fitting(plan, existing, reading) if existing else None
-        if fitting != existing:
-            plan = planner.plan(fitting)
+        most = self._step.max_rejects or 0
+        plan, fitting = fitted(planner, existing, reading, target.dialect, most) if existing else (planner.plan(), None)
         plan.source.close()
         for check in self._step.checks:
             check.columns_among(plan.names)
@@ -224,23 +221,3 @@ def _refusing_empty(wanted: Schema, designed: Schema) -> list[str]:
         for column, source in zip(designed.columns, wanted.columns, strict=True)
         if loses_empty(source.type, column.type)
     ]
-
-
-def _fitting(plan: Plan, existing: Schema, reading: Connector | None) -> Schema:
-    """The table's columns, less those that cannot take today's values of a field with no type of its own."""
-    tried = {
-        column.name: Pipeline("", [Outlet(field, (replace(column, nullable=True),))])
-        for field in plan.fields
-        if field.inferred and (column := existing.find(field.name)) and column.type.kind is not Kind.UNKNOWN
-    }
-    failed: set[str] = set()
-    for part in plan.source.cut(plan.source_columns(), 1) if tried and reading else ():
-        assert reading is not None
-        with closing(part.batches(reading)) as batches:
-            for batch in batches:
-                for name in tried.keys() - failed:
-                    try:
-                        tried[name].run(batch, Counter())
-                    except StepError:
-                        failed.add(name)
-    return replace(existing, columns=tuple(column for column in existing.columns if column.name not in failed))

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from popetl.connectors.base import Write
+from popetl.connectors.base import Table, Write
 from popetl.model.errors import StepError
 from popetl.model.rejects import Group
 from popetl.model.results import StepResult
@@ -25,7 +25,10 @@ _SHOWN_CHARACTERS = 500
 
 def _kept(step: MappingStep, context: RunContext) -> list[Group]:
     with context.connected(step.target.connection) as connector:
-        return kept_by(step, connector.target(step.final).state(), context)
+        target = connector.target(step.final)
+        groups = kept_by(step, target.state(), context)
+        # A table that was dropped leaves its state behind.
+        return [] if groups and isinstance(target, Table) and target.describe() is None else groups
 
 
 def show(step: MappingStep, context: RunContext, result: StepResult) -> None:
@@ -59,7 +62,7 @@ def retry(step: MappingStep, context: RunContext, result: StepResult) -> None:
         context.say(f"{step.final}: {result.rows_read:,} rows tried again, {changes}")
     show(step, context, result)
     if unread := sum(reject["stage"] == "read" for reject in result.rejects):
-        cure = "correct them in the source and load it, then pass --discard"
+        cure = f"correct them in the source and load it{' with --full-refresh' * bool(step.inc)}"
         context.warn(result, f"{unread:,} row(s) could not be read, so they cannot be tried again; {cure}")
 
 

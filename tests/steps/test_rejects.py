@@ -1,0 +1,244 @@
+"""Rows that a table's own constraints refuse, and what becomes of rejects in each mode."""
+
+import json
+from datetime import date
+
+import pytest
+
+import popetl
+from tests.support.workspace import thorough
+
+TABLE = "id int PRIMARY KEY, code varchar(9) UNIQUE, n int, CONSTRAINT n_positive CHECK (n > 0)"
+MERGE = {"merge": {"keys": ["id"]}}
+
+
+def step(work, lines, header="id,code,n", target=("db", "t"), **keys):
+    work.write("in.csv", "\n".join([header, *(lines.split() if isinstance(lines, str) else lines), ""]))
+    return work.steps({"source": ["file", "in.csv"], "target": target, "on_error": "reject", **keys})
+
+
+def rejected(work, *flags):
+    return work.result("rejects", *flags)["rejects"]
+
+
+def ids(rejects):
+    return sorted(int(reject["row"]["id"]) for reject in rejects)
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags"),
+    [
+        ({}, []),
+        (MERGE, []),
+        thorough({"mode": "append"}, ["--processes", 2]),
+        thorough(MERGE, ["--processes", 2]),
+        thorough({"checks": {"not_null": ["n"], "unique": [["id"]]}, "mode": "append"}, []),
+        thorough({}, ["--resume", "--processes", 2]),
+    ],
+    ids=str,
+)
+def test_constraints_refuse_only_their_rows(work, db, monkeypatch, keys, flags):
+    if flags:
+        monkeypatch.setenv("POPETL_SLICE_BYTES", "15000")
+    db.make("t", TABLE)
+    rows = {i: (i, f"c{i}", i) for i in range(1, 4501)}
+    bad = {1: (1, "c1", 0), 2000: (2000, "c2000", -1), 2001: (2001, "c2001", -2), 3000: (3000, "c3000", "x")}
+    bad[4500] = (4500, "c4499", 7)
+    step(work, [",".join(map(str, row)) for row in (rows | bad).values()], max_rejects=4, **keys)
+    assert "more than 4 row(s) are rejected" in work.fails("load", *flags)
+    assert (db.count("t"), rejected(work), db.staged()) == (0, [], [])
+
+    work.steps({**json.loads(work.read("main.steps.json"))[0], "max_rejects": 5})
+    loaded = work.result("load", *flags)
+    assert [loaded[count] for count in ("rows_read", "rows_inserted", "rows_rejected")] == [4500, 4495, 5]
+    assert (db.all("t"), db.staged()) == ([row for i, row in rows.items() if i not in bad], [])
+    listed = {int(reject["row"]["id"]): reject for reject in rejected(work)}
+    assert {i: reject["column"] for i, reject in listed.items()} == {**dict.fromkeys(bad, "n"), 4500: "code"}
+    assert "n_positive" in listed[2000]["reason"]
+
+    db.run("DELETE FROM t WHERE id = 4499")
+    assert ids(rejected(work, "--retry")) == [1, 2000, 2001, 3000]
+    assert db.rows("SELECT * FROM t WHERE id > 4498") == [bad[4500]]
+
+
+def test_a_refused_update_leaves_the_old_version_and_uses_no_number(work, db):
+    keys = {"merge": {"keys": ["id"], "history": True, "delete_missing": True}, "seq": ["k"]}
+    moment = "datetime(6)" if db.kind == "mysql" else "timestamp"
+    db.make("t", f"k int, id int, n int CHECK (n > 0), valid_from {moment}, valid_to {moment}")
+    step(work, "1,1 2,2 3,3", "id,n", **keys).cli("load")
+    loaded = step(work, "1,-1 2,20 4,-4 5,5", "id,n", **keys).result("load")
+    assert [loaded[f"rows_{count}"] for count in ("inserted", "updated", "deleted", "rejected")] == [1, 1, 1, 2]
+    assert db.rows("SELECT k, id, n FROM t WHERE valid_to IS NULL ORDER BY k") == [(1, 1, 1), (4, 2, 20), (5, 5, 5)]
+
+
+def test_min_rows_counts_only_what_the_table_took(work, sqlite):
+    sqlite.make("t", TABLE, [(9, "old", 9)])
+    step(work, "1,a,1 2,b,-2", target=["sqlite", "t"], checks={"min_rows": 2})
+    assert "min_rows(2): the table took 1 row(s)" in work.fails("load")
+    assert (sqlite.all("t"), rejected(work)) == ([(9, "old", 9)], [])
+
+
+def test_deferred_keys_triggers_and_a_parent_that_comes_later(work, postgres):
+    postgres.make("t", "id int PRIMARY KEY, parent int REFERENCES t DEFERRABLE INITIALLY DEFERRED, address inet")
+    postgres.run(
+        "CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'no thirteen'; END$$",
+        "CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.id = 13) EXECUTE FUNCTION veto()",
+    )
+    step(work, "1,3, 2,99, 13,, 4,,nonsense 3,,", "id,parent,address", ["postgres", "t"], mode="append").cli("load")
+    assert postgres.all("t", "id, parent") == [(1, 3), (3, None)]
+    assert {reject["row"]["id"]: reject["column"] for reject in rejected(work)} == {
+        "2": "parent",
+        "13": None,
+        "4": "address",
+    }
+    postgres.run("INSERT INTO t VALUES (99)", "DROP TRIGGER veto ON t")
+    assert ids(rejected(work, "--retry")) == [4]
+    assert postgres.all("t", "id") == [(1,), (2,), (3,), (13,), (99,)]
+
+
+def test_a_resumed_load_keeps_the_rejects_of_its_finished_slices(work, sqlite, small_slices):
+    sqlite.make("t", TABLE)
+    sqlite.run("CREATE TRIGGER broken BEFORE INSERT ON t BEGIN INSERT INTO nowhere VALUES (1); END")
+    step(work, [f"{i},c{i},{'x' if i == 7 else i - 1}" for i in range(1, 100)], target=["sqlite", "t"])
+    assert "nowhere" in work.fails("load", "--resume", "--processes", 1)
+    sqlite.run("DROP TRIGGER broken")
+    resumed = work.result("load", "--resume", "--processes", 1)
+    assert [resumed[count] for count in ("rows_read", "rows_inserted", "rows_rejected")] == [0, 97, 2]
+    assert ids(rejected(work)) == [1, 7]
+
+
+def test_zero_dates(work, mysql, postgres):
+    mysql.run("SET sql_mode = ''")
+    mysql.make("s", "id int PRIMARY KEY, day date")
+    mysql.insert("s", list(enumerate(["2024-02-29", "0000-00-00", "2024-00-15", "0007-03-01"])))
+    load = {"source": ["mysql", "s"], "target": ["postgres", "t"], "on_error": "reject"}
+    assert work.steps(load).result("run")["rows_rejected"] == 2
+    assert postgres.all("t") == [(0, date(2024, 2, 29)), (3, date(7, 3, 1))]
+    assert [(r["column"], r["row"]["day"]) for r in rejected(work)] == [("day", "0000-00-00"), ("day", "2024-00-15")]
+    assert rejected(work.steps({**load, "sttappend": {"day": {"f": "fDCast()"}}}), "--retry") == []
+    assert postgres.all("t")[1:3] == [(1, None), (2, None)]
+
+
+def test_ragged_csv(work, sqlite):
+    step(work, [" x ,1", "p,q,r", "z", '"open,2'], "a,b", ["sqlite", "t"]).cli("run")
+    assert sqlite.all("t") == [(" x ", 1)]
+    lines = [("line 3 of in.csv", "p,q,r"), ("line 4 of in.csv", "z"), ("line 5 of in.csv", '"open,2')]
+    assert [(reject["place"], reject["text"]) for reject in rejected(work)] == lines
+    assert "line 3 of in.csv: the row has 3 field(s), not 2" in work.cli("rejects").out
+    assert "3 row(s) could not be read" in work.cli("rejects", "--retry").err
+    step(work, [" x ,1"], "a,b", ["sqlite", "t"]).cli("run")
+    assert rejected(work) == []
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", thorough("out.json"), thorough("out.xlsx")])
+def test_a_file_keeps_its_rejects(work, name):
+    keys = {"target": ["file", name], "inc": "id", "seq": ["k"], "columns": {"id": "int", "n": "int"}}
+    step(work, "1,1 2,x 3,y", "id,n", **keys).cli("load")
+    step(work, "4,4", "id,n", **keys, sttappend={"n": {"t": "int", "f": "replace('x', '2')"}}).cli("load")
+    assert ids(rejected(work, "--retry")) == [3]
+    work.cli("rejects", "--discard")
+    assert (rejected(work), work.result("load")["rows_read"]) == ([], 0)
+    work.steps({"source": ["file", name], "target": ["file", "back.csv"]}).cli("load")
+    assert work.read("back.csv").split() == ["k,id,n", "1,1,1", "2,4,4", "3,2,2"]
+
+
+def test_a_character_that_the_file_cannot_hold(work):
+    target = {"connection": "file", "object": "out.csv", "encoding": "latin-1"}
+    step(work, "1,é 2,€ 3,c", "id,s", target).cli("load")
+    assert (work.folder / "out.csv").read_bytes() == b"id,s\n1,\xe9\n3,c\n"
+    assert [reject["row"] for reject in rejected(work)] == [{"id": "2", "s": "€"}]
+
+
+def test_map_keeps_a_column_for_a_few_bad_values_and_widens_one_that_it_can(work, postgres):
+    keys = {"header": "id,n,day", "target": ["postgres", "t"], "mode": "append"}
+    postgres.make("t", "id int, n smallint, day date")
+    step(work, "1,1,2026-01-01 2,70000,2026-01-02 3,3,2026-02-30 x,4,2026-01-04", **keys).cli("run")
+    assert postgres.all("t") == [(1, 1, date(2026, 1, 1)), (2, 70000, date(2026, 1, 2))]
+    assert sorted(reject["column"] for reject in rejected(work)) == ["day", "id"]
+    assert "cannot evolve" in step(work, "a,1,2026-01-01 b,1,2026-01-01 3,1,2026-01-01", **keys).fails("run")
+
+
+def test_a_wider_type_lets_the_rows_in(work, postgres):
+    keys = {"header": "id,n", "target": ["postgres", "t"], "mode": "append"}
+    step(work, "1,1 2,1.5 3,n/a", columns={"id": "int", "n": "int"}, **keys).cli("run")
+    postgres.run("ALTER TABLE t ALTER n TYPE text")
+    step(work, "", columns={"id": "int", "n": "text"}, **keys)
+    assert rejected(work, "--retry") == []
+    assert postgres.all("t") == [(1, "1"), (2, "1.5"), (3, "n/a")]
+
+
+def test_a_table_that_is_empty_as_all_was_rejected_keeps_the_rejects(work, sqlite):
+    sqlite.make("t", TABLE)
+    step(work, "1,a,-1", target=["sqlite", "t"], mode="append").cli("load")
+    step(work, "2,b,-2", target=["sqlite", "t"], mode="append").cli("load")
+    assert ids(rejected(work)) == [1, 2]
+    # They outlive the option too, until a row takes the key.
+    work.write("in.csv", "id,code,n\n1,a,1\n")
+    work.steps({"source": ["file", "in.csv"], "target": ["sqlite", "t"], "mode": "append"}).cli("load")
+    assert ids(rejected(work)) == [2]
+
+
+def test_steps_that_share_a_target_keep_their_own(work, sqlite):
+    sqlite.make("t", TABLE)
+    work.write("a.csv", "id,code,n\n1,a,-1\n2,b,2\n")
+    work.write("b.csv", "id,code,n\n11,c,-1\n")
+    steps = [
+        {"name": name, "source": ["file", f"{name}.csv"], "target": ["sqlite", "t", where], "on_error": "reject"}
+        for name, where in (("a", "id < 10"), ("b", "id > 10"))
+    ]
+    work.steps(*steps).cli("load")
+    work.cli("load", "--target", "a")
+    assert (ids(rejected(work, "a")), ids(rejected(work, "b"))) == ([1], [11])
+    project = popetl.Project(work.folder)
+    project.rejects("a", discard=True)
+    assert [result.rows_rejected for result in project.rejects().steps] == [0, 1]
+    assert [status.rows_rejected for status in project.status()] == [1, 1]
+    assert "'c' matches no step" in work.fails("rejects", "c", code=2)
+
+
+def test_a_window_renews_only_its_own_rejects(work, sqlite):
+    keys = {"header": "id,day,n", "target": ["sqlite", "t"], "columns": {"id": "int", "day": "date", "n": "int"}}
+    step(work, "1,2025-01-01,x 2,2026-01-01,x 3,2026-01-02,3", partition=["day", "y", "2025-01-01"], **keys).cli("load")
+    step(work, "2,2026-01-01,2 4,soon,4", partition=["day", "y", "2026-01-01"], **keys).cli("load")
+    assert [(r["stage"], r["place"]) for r in rejected(work)] == [
+        ("convert", "line 2 of in.csv"),
+        ("read", "line 3 of in.csv"),
+    ]
+    assert sqlite.all("t", "id") == [(2,)]
+
+
+def test_bytes_and_nulls_come_back_as_they_were(work, postgres):
+    columns = "id int, b bytea, s text, at timestamptz, x float8, d numeric, j jsonb"
+    postgres.make("s", columns)
+    postgres.run(
+        r"""INSERT INTO s VALUES (1, '\x00ff', '', '2026-01-01 00:00:00.000001+02', 0.1, 1.10, '{"a": [1]}'),
+        (2, '', NULL, 'infinity', 'NaN', 'NaN', 'null'), (3, NULL, E'it''s\\\n', NULL, NULL, NULL, NULL)"""
+    )
+    for keys in ({}, MERGE):
+        postgres.run("DROP TABLE IF EXISTS t", f"CREATE TABLE t ({columns}, CONSTRAINT never CHECK (id < 0))")
+        work.steps({"source": ["postgres", "s"], "target": ["postgres", "t"], "on_error": "reject", **keys}).cli("load")
+        postgres.run("ALTER TABLE t DROP CONSTRAINT never")
+        assert rejected(work, "--retry") == []
+        assert postgres.rows("SELECT r::text FROM t r ORDER BY id") == postgres.rows(
+            "SELECT r::text FROM s r ORDER BY id"
+        )
+
+
+def test_rejects_have_a_limit_in_bytes(work, sqlite):
+    sqlite.make("t", "id int, n int", [(0, 0)])
+    step(work, [f"{i},{'x' * 2**20}" for i in range(33)], "id,n", ["sqlite", "t"])
+    assert "would take more than 32 MiB" in work.fails("load")
+    assert sqlite.all("t") == [(0, 0)]
+
+
+def test_a_newer_list_is_refused(work, sqlite):
+    step(work, "1,x", "id,n", ["sqlite", "t"], columns={"id": "int", "n": "int"}).cli("load")
+    sqlite.run("""UPDATE _popetl_state SET state = replace(state, '{"version": 1', '{"version": 2')""")
+    assert "the list of rejects" in work.fails("rejects")
+
+
+def test_a_target_that_cannot_undo_a_row_says_so(work, new_database):
+    work.connect(db=(db := new_database("duckdb")))
+    db.make("t", TABLE, [(9, "old", 9)])
+    assert "n > 0" in step(work, "1,a,1 2,b,-2").fails("load")
+    assert db.all("t") == [(9, "old", 9)]
