@@ -36,6 +36,11 @@ def _engine() -> duckdb.DuckDBPyConnection:
     return engine.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true")
 
 
+def _relation(engine: duckdb.DuckDBPyConnection, rows: pa.Table) -> duckdb.DuckDBPyRelation:
+    """To be run once. Given the table itself, DuckDB would import pyarrow's data sets and scan with their threads."""
+    return engine.from_arrow(rows.__arrow_c_stream__())
+
+
 def _message(error: duckdb.Error) -> str:
     return str(error).split("\n")[0]
 
@@ -95,7 +100,7 @@ class Expression:
         with closing(_engine()) as engine:
             try:
                 # A condition may hold no aggregate, whose result would depend on the batch.
-                relation = engine.from_arrow(empty).filter(f"{self._sql} IS NULL")
+                relation = _relation(engine, empty).filter(f"{self._sql} IS NULL")
                 self.type = type_of(relation.project(self._sql).to_arrow_table().schema[0].type)
             except duckdb.Error as error:
                 raise ValueError(f"cannot use the expression {sql!r:.200}: {_message(error)}") from None
@@ -138,7 +143,7 @@ class Expression:
         def attempt(rows: pa.Table) -> pa.Array:
             nonlocal failure
             try:
-                return engine.from_arrow(rows).project(self._sql).to_arrow_table().column(0).combine_chunks()
+                return _relation(engine, rows).project(self._sql).to_arrow_table().column(0).combine_chunks()
             except duckdb.Error as error:
                 failure = _message(error)
                 raise pa.ArrowInvalid from None
