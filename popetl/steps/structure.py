@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from popetl.connectors.base import Slice, Source
+from popetl.connectors.base import Slice, Source, Table, Target
 from popetl.dialects.base import Dialect
 from popetl.model import types
 from popetl.model.endpoints import Endpoint
@@ -111,6 +111,20 @@ def _indexes(step: MappingStep, plan: Plan, schema: Schema) -> Iterable[Index]:
         yield Index(keys)
     if step.seq and step.accumulates:
         yield Index((schema.names[0],))
+
+
+class NothingYet(StepError):
+    """The target is to be made once the source has rows."""
+
+
+def require_known_columns(step: MappingStep, target: Target, structure: Schema | None) -> None:
+    """For a source that names no columns. A table made from guesses would stay, as it is, when the rows come."""
+    is_declared = not step.all_columns and all(entry.type for entry in step.entries)
+    if structure is None and not is_declared and (isinstance(target, Table) or not target.has_rows()):
+        raise NothingYet(
+            f"the source {step.source} has no rows to take columns from, so {step.final} is not made yet; "
+            'to make it now, name them in "columns"'
+        )
 
 
 def empty_source(step: MappingStep, existing: Schema | None, dialect: Dialect) -> Source:

@@ -22,7 +22,15 @@ from popetl.steps.loader.memory import Memory
 from popetl.steps.mapper.differences import compare
 from popetl.steps.mapper.trying import fitted
 from popetl.steps.plan import Plan, Planner
-from popetl.steps.structure import NoRows, defined_schema, definition_of, empty_source, wanted_schema
+from popetl.steps.structure import (
+    NoRows,
+    NothingYet,
+    defined_schema,
+    definition_of,
+    empty_source,
+    require_known_columns,
+    wanted_schema,
+)
 
 _PAST = {"create": "created", "archive": "archived", "evolve": "evolved", "none": "unchanged"}
 
@@ -78,6 +86,11 @@ class _TableMapper:
         if self._step.source and not source.schema().columns:
             if existing:
                 self._report("none", existing, existing, [], [])
+                return
+            try:
+                require_known_columns(self._step, target, None)
+            except NothingYet as reason:
+                context.warn(self._result, str(reason))
                 return
             source = empty_source(self._step, None, target.dialect)
         planner = Planner(self._step, source, target.dialect, context)
