@@ -9,7 +9,9 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -48,13 +50,15 @@ class OwnServer:
 
     def __init__(self, kind, folder, settings):
         self._kind, self._folder = kind, folder
-        start, self.account, self._stop, self.url = database_class(kind).start(folder, free_port())
-        self._command = [*start, *settings]
+        # A MariaDB that starts deletes the temporary tables of any other that shares the folder for them.
+        with patch.dict(os.environ, TMPDIR=str(folder)):
+            start, self.account, self._stop, self.url = database_class(kind).start(folder, free_port())
+            self._launch = partial(subprocess.Popen, [*start, *settings], cwd=folder, env=dict(os.environ))
         self.process = None
 
     def start(self):
         with open(self._folder / "log", "ab") as log:
-            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, cwd=self._folder, **self.account)
+            self.process = self._launch(stdout=log, stderr=log, **self.account)
         deadline = time.monotonic() + 60
         while not self.answers():
             if self.process.poll() is not None or time.monotonic() > deadline:
@@ -67,10 +71,10 @@ class OwnServer:
             return True
         return False
 
-    def stop(self, sent=None):
-        """By default, with no chance to finish anything."""
+    def stop(self):
+        """With no chance to finish anything."""
         if self.process:
-            self.process.send_signal(sent or self._stop)
+            self.process.send_signal(self._stop)
             self.process.wait()
 
 
