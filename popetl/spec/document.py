@@ -13,21 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from popetl.model.errors import ConfigError
+from popetl.model.jsontext import cure_at
 from popetl.model.limits import MOST_DEPTH, TOO_DEEP
 
 _MOST_BYTES = 16 << 20
 _MOST_VALUES = 1_000_000
 _TOO_MANY = f"holds more than the {_MOST_VALUES:,} values that it may; is it data?"
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"(\s*:)?|\\?\Z)|[{}\[\],]', re.DOTALL)
-# By what stands where the parser stopped.
-_JSON_CURES = {
-    r"\\|(?<=\\)u": "write a Windows path with / or with \\\\",
-    r"//|/\*|#": "JSON has no comments; remove it, or write the file in YAML",
-    r"[\u2018\u2019\u201c\u201d\u201e']": 'write straight double quotes (")',
-    r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]": "an invisible character stands there; type the line again",
-    r"```": "remove the code fence",
-    r"\Z": "it is empty, or ends too early",
-}
 
 
 @dataclass(frozen=True)
@@ -84,11 +76,8 @@ def _from_json(text: str, name: str) -> Any:
     try:
         parsed = json.loads(text, object_pairs_hook=tuple, parse_float=Decimal, strict=False)
     except json.JSONDecodeError as error:
-        cures = (cure for mark, cure in _JSON_CURES.items() if re.compile(mark).match(text, error.pos))
-        cure = next(cures, "look for a missing or extra comma, quote or bracket")
-        raise ConfigError(
-            f"{name}:{error.lineno}: is not valid JSON ({error.msg.removesuffix(' at')}); {cure}"
-        ) from None
+        what, cure = error.msg.removesuffix(" at"), cure_at(text, error.pos)
+        raise ConfigError(f"{name}:{error.lineno}: is not valid JSON ({what}); {cure}") from None
     except (ValueError, ArithmeticError):
         raise ConfigError(f"{name}:1: holds a number that is too large; write it in quotes") from None
 

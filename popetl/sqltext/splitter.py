@@ -101,6 +101,9 @@ class Splitter:
 
     def __iter__(self) -> Iterator[Statement | Command]:
         for number, line in self._lines:
+            if self._pending is None and not self._scanner.opening:
+                # Joined files keep each one's byte order mark, and DOS's mark of the end.
+                line = line.lstrip("\ufeff\x1a")
             if self._scanner.opening or not (
                 command := command_in(line, number, self._dialect, mid_statement=self._pending is not None)
             ):
@@ -124,6 +127,8 @@ class Splitter:
             tokens = list(self._scanner.tokens(line))
         except ValueError as error:
             raise ScriptError(number, str(error)) from None
+        if line.endswith("\r") and not self._scanner.opening:  # some servers end a comment only at a line feed
+            tokens[-1] = tokens[-1][0], tokens[-1][1][:-1] + "\n"
         if not was_open or len(tokens) > 1:
             self._opened = number
         for at, (kind, text) in enumerate(tokens):

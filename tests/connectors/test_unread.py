@@ -139,21 +139,26 @@ def test_error_cells(read, tmp_path):
     assert [row.column for row in got.unread] == ["n", "n"]
 
 
+def use_blocks(monkeypatch, size, first=None):
+    monkeypatch.setattr(delimited, "batch_bytes", lambda width: size)
+    monkeypatch.setattr(delimited, "_FIRST_BYTES", first or size)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_each_row_is_read_or_set_aside_wherever_blocks_and_slices_end(read, monkeypatch, seed):
     chance = random.Random(seed)
-    monkeypatch.setattr(delimited, "BATCH_BYTES", chance.randrange(5, 200))
-    monkeypatch.setattr(delimited, "_FIRST_BYTES", 7)
+    use_blocks(monkeypatch, chance.randrange(5, 200), first=7)
     good = {"x": "x", '"p,""q"""': 'p,"q"', **({'"l\nm"': "l\nm"} if seed % 3 else {})}
     bad = ["a,b", '"open', '"a"b', '"l\n, m"n"o"']
-    text, rows, aside = "n,v\n0,x\n", {2: ("0", "x")}, {}
+    mark = ", " if seed % 5 == 1 else ","
+    text, rows, aside = f"n{mark}v\n0{mark}x\n", {2: ("0", "x")}, {}
     for n in range(1, 300):
         line, value = text.count("\n") + 1, chance.choice([*good] * 8 + bad)
-        text += f"{n},{value}" + chance.choice(["\n", "\r\n", "\n\n"])
+        text += f"{n}{mark}{value}" + chance.choice(["\n", "\r\n", "\n\n"])
         if value in good:
             rows[line] = (str(n), good[value])
         else:
-            aside[line] = f"{n},{value}"
+            aside[line] = f"{n}{mark}{value}"
     saved = (gzip.compress(text.encode()), "in.csv.gz") if seed % 4 == 0 else (text,)
     try:
         got = read(*saved, parts=3)
@@ -164,8 +169,7 @@ def test_each_row_is_read_or_set_aside_wherever_blocks_and_slices_end(read, monk
 
 def test_a_quote_left_open_for_more_than_a_row_may_hold(read, monkeypatch):
     monkeypatch.setattr(delimited, "ROW_BYTES", 2000)
-    for name in ("BATCH_BYTES", "_FIRST_BYTES"):
-        monkeypatch.setattr(delimited, name, 100)
+    use_blocks(monkeypatch, 100)
     got = read('a,b\n"open,1\n' + "x,2\n" * 2000)
     assert (len(got.rows), got.aside) == (2000, {2: '"open,1'})
     assert max(len(batch.data) for batch in got.batches) < 100
@@ -173,8 +177,7 @@ def test_a_quote_left_open_for_more_than_a_row_may_hold(read, monkeypatch):
 
 @pytest.mark.parametrize("name", ["in.csv", "in.csv.gz"])
 def test_locating_many_rows_reads_the_file_twice_at_most(read, monkeypatch, name):
-    for constant in ("BATCH_BYTES", "_FIRST_BYTES"):
-        monkeypatch.setattr(delimited, constant, 1000)
+    use_blocks(monkeypatch, 1000)
     content = b"a,b\n" + b"x,1\n" * 10_000
     got, starts, text = read(gzip.compress(content) if name.endswith("gz") else content, name), [], reading.File.text
     assert pickle.loads(pickle.dumps(got.batches[1].locate))(0) == f"line 252 of {name}"

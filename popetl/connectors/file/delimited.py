@@ -14,6 +14,7 @@ from popetl.connectors.file.blocks import Block, Flaw, sound_ranges
 from popetl.connectors.file.flaws import NEVER_CLOSED, QUOTE_CURE, Sieve, line_end
 from popetl.connectors.file.layout import find_layout
 from popetl.connectors.file.reading import BOM, TOO_LONG, UNNAMED, File, Part, Reader, is_text
+from popetl.connectors.file.spacing import Spaced
 from popetl.model import types
 from popetl.model.errors import Miscut
 from popetl.model.schema import Column
@@ -29,15 +30,23 @@ class DelimitedReader(Reader):
             raise EOFError
         self.layout = layout
         self.columns = tuple(Column(name, types.UNKNOWN) for name in layout.names)
-        if layout.title_lines:
-            self.warnings = [f'took the first {layout.title_lines} line(s) of {file.name} for a title ("skip_rows")']
+        self.warnings = list(self._liberties())
+
+    def _liberties(self) -> Iterator[str]:
+        name, syntax = self.file.name, self.layout.syntax
+        if self.layout.title_lines:
+            yield f'took the first {self.layout.title_lines} line(s) of {name} for a title ("skip_rows")'
+        if isinstance(syntax, Spaced) and not self.file.options.is_spaced:
+            mark = syntax.delimiter
+            yield f'dropped the spaces after each {mark!r} of {name}; "delimiter": "{mark}" keeps them'
 
     def parts(self, count: int) -> Sequence[Part]:
         # A cut may fall inside a quoted value; the slice before it then finds a quote left open.
         return self.file.line_ranges(self.layout.start, count)
 
     def batches(self, columns: Sequence[Column], part: Part) -> Iterator[Batch]:
-        places = [self.layout.names.index(column.name) for column in columns]
+        numbers = {name: at for at, name in enumerate(self.layout.names)}
+        places = [numbers[column.name] for column in columns]
         offset: int | None = part[0]
         while offset is not None:
             offset = yield from self._batches(places, offset, part[1])
@@ -48,7 +57,9 @@ class DelimitedReader(Reader):
         with self.file.text(offset) as stream:
             while True:
                 # A small first block is quick to glance at, and lets the target start early.
-                wanted = max(_FIRST_BYTES if offset == self.layout.start else usual, len(rest))
+                wanted = max(
+                    _FIRST_BYTES if offset == self.layout.start else usual, min(len(rest), ROW_BYTES + 1 - len(rest))
+                )
                 more = stream.read(wanted if end is None else min(wanted, end - offset - len(rest)))
                 if not more and not rest:
                     return None
@@ -68,7 +79,8 @@ class DelimitedReader(Reader):
         """The text starts with a row that is unfinished or broken. A size of 0 asks for more."""
         is_long = len(text) > ROW_BYTES
         if is_long and (not self.file.sets_aside or line_end(text, 0) > ROW_BYTES):
-            raise self.file.problem(offset, f"{NEVER_CLOSED} or {TOO_LONG}; {QUOTE_CURE}")
+            is_quoted = self.layout.syntax.quote and self.layout.syntax.quote.encode() in text
+            raise self.file.problem(offset, f"{NEVER_CLOSED} or {TOO_LONG}; {QUOTE_CURE}" if is_quoted else TOO_LONG)
         if has_more and not is_long and self.layout.syntax.may_become_a_row(text):
             return 0, []
         is_all = is_long or not (has_more or is_cut)
@@ -110,6 +122,8 @@ class DelimitedReader(Reader):
         names = [str(at) for at in range(layout.width)]
         if not block:
             return pa.record_batch([pa.array([], pa.string())] * layout.width, names), 0
+        if isinstance(layout.syntax, Spaced):
+            block = layout.syntax.tightened(block)
         blanks = f"{layout.syntax.delimiter} \t"
         guard = block.startswith(BOM)  # which here is part of a value
         try:
@@ -152,12 +166,13 @@ class DelimitedReader(Reader):
         return bool(self.file.options.null) and self.file.options.empty_rows == "skip"
 
     def _is_empty(self, row: bytes) -> bool:
-        return not row.strip(f"{self.layout.syntax.delimiter}\r\n".encode())
+        syntax = self.layout.syntax
+        return not row.strip(f"{syntax.delimiter}\r\n{' ' * isinstance(syntax, Spaced)}".encode())
 
     def _rows(self, text: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
         """Those that `_parse` keeps."""
         skips = self._skips_empty_rows if self.layout.width > 1 else self._skips_blank_lines
-        longest_empty = self.layout.width + 1 if skips else 0
+        longest_empty = (len(text) if isinstance(self.layout.syntax, Spaced) else self.layout.width + 1) * skips
         rows = self._sieve.rows(text, start, end)
         return (
             (start, end) for start, end in rows if end - start > longest_empty or not self._is_empty(text[start:end])

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from popetl.connectors.file.blocks import Flaw
+from popetl.connectors.file.spacing import Spaced
 from popetl.connectors.file.syntax import Syntax
 
 QUOTE_CURE = 'double each quote inside a quoted value, or set "quote" to "" if quotes mean nothing here'
@@ -30,7 +31,8 @@ def broken_end(syntax: Syntax, text: bytes, start: int) -> tuple[int, bool]:
         at = text.find(quote, end, limit)
         if at < 0:
             return end, len(text) < limit
-        if text[at - 1] in f"{syntax.delimiter}\r\n".encode():
+        before = at - 2 if isinstance(syntax, Spaced) and text.endswith(b" ", 0, at) else at - 1
+        if text[before] in f"{syntax.delimiter}\r\n".encode():
             break
         count += text.count(quote, at, end := line_end(text, at))
     return end, False
@@ -45,6 +47,7 @@ class Sieve:
         even = rf"{field}(?:{d}{field}){{{width - 1}}}{ending}"
         self._even_rows = re.compile(rf"(?:{even})*+".encode())
         self._row = re.compile(rf"({even})|{field}(?:{d}{field})*+{ending}".encode())
+        self._field = re.compile(rf"{field}(?:{d}|{ending})".encode())
         self._unfinished = re.compile(rf"(?:{field}{d})*+(?:{opened}|{field})\Z".encode())
 
     def rows(self, text: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
@@ -73,6 +76,6 @@ class Sieve:
         delimiter = self._syntax.delimiter
         if not match[0].strip(f"{delimiter} \t\r\n".encode()):
             return []
-        count = len(next(self._syntax.rows(match[0])).fields)
+        count = self._field.subn(b"", match[0])[1]
         cure = f"quote values that hold {delimiter!r}" if count > self._width else "complete or remove it"
         return [Flaw(*match.span(), f"has {count} field(s), not {self._width}; {cure}")]

@@ -216,16 +216,16 @@ class Profile:
     def __init__(self, *candidates: Evidence, passes_strays: bool = False) -> None:
         self.candidates = list(candidates)
         self._passes_strays = passes_strays
-        self._has_values = False
+        self.has_values = False
 
     def see(self, values: pa.Array) -> None:
         values = pc.ascii_trim_whitespace(values.drop_null())
         for kind in self.candidates if self._passes_strays else ():
             values = kind.plausible(values)
         if len(values):
-            self._has_values = True
+            self.has_values = True
             # The first value alone rules out most kinds.
             self.candidates = [kind for kind in self.candidates if kind.see(values[:1]) and kind.see(values)]
 
     def finding(self) -> Finding:
-        return self.candidates[0].finding() if self.candidates and self._has_values else Finding()
+        return self.candidates[0].finding() if self.candidates and self.has_values else Finding()

@@ -21,6 +21,8 @@ from popetl.connectors.file.blocks import Block, Flaw
 from popetl.connectors.file.reading import BOM, TOO_LONG, File, Part, Reader, is_text, shown
 from popetl.model import types
 from popetl.model.errors import StepError
+from popetl.model.jsontext import cure_at, is_too_deep
+from popetl.model.limits import JSON_TOO_DEEP, MOST_JSON_DEPTH
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Kind
 from popetl.values.text import joined_bytes
@@ -33,7 +35,6 @@ _MOST_FIELDS = 5_000
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _LINE = re.compile(rb"[^\n]+")
 _NOT_AN_OBJECT = "is not a JSON object, as each row must be"
-_TOO_DEEP = "is nested too deeply"
 
 
 class JsonReader(Reader):
@@ -83,6 +84,8 @@ class JsonReader(Reader):
             return
         for offset, text in self._line_blocks(part):
             offset, text = offset + len(BOM) * text.startswith(BOM), text.removeprefix(BOM)
+            # Files that were joined keep their marks. Spaces keep the offsets.
+            text = text if text.isascii() else text.replace(b"\n" + BOM, b"\n   ")
             records, reasons = self._decoded(list(filter(bytes.strip, text.split(b"\n"))), text)
             spans = list(_filled_lines(text, 0, len(text))) if reasons else []
             flaws = [Flaw(*spans[at], reason) for at, reason in reasons.items()]
@@ -93,14 +96,16 @@ class JsonReader(Reader):
         """The rows that can be read, and why each other one cannot, by its place."""
         with suppress(msgspec.DecodeError, RecursionError):
             records = list(map(_RECORDS.decode, rows))
-            if self._is_sound or (is_text(joined) and _colons(records) == joined.count(b":")):
+            if self._is_sound or (is_text(joined) and _colons(records) == joined.count(b":") and _are_shallow(rows)):
                 return records, {}
         reasons = {at: reason for at, row in enumerate(rows) if (reason := self._reason(row))}
         return [_RECORDS.decode(row) for at, row in enumerate(rows) if at not in reasons], reasons
 
     def _reason(self, row: bytes) -> str | None:
-        if not is_text(row):
+        if not is_text(row) or b"\0" in row[:4]:
             return self.file.wrong_encoding
+        if is_too_deep(row):
+            return JSON_TOO_DEEP
         try:
             if _colons([_RECORDS.decode(row)]) == row.count(b":"):
                 return None
@@ -109,9 +114,7 @@ class JsonReader(Reader):
             is_array = self.file.options.format == "jsonl" and row.lstrip().startswith(b"[")
             return _NOT_AN_OBJECT + '; if the file is one array, set "format" to "json"' * is_array
         except msgspec.DecodeError as error:
-            return f"is not valid JSON: {error}"
-        except RecursionError:
-            return _TOO_DEEP
+            return f"is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}; {_line_cure(row)}"
         ((key, copies),) = Counter(key for key, _ in pairs).most_common(1)
         return f"has the key {key!r:.80} twice; keep one" if copies > 1 else None
 
@@ -120,16 +123,34 @@ class JsonReader(Reader):
         with self.file.text(offset) as stream:
             lines = io.BufferedReader(stream)
             while block := lines.read(_BLOCK_BYTES if end is None else min(_BLOCK_BYTES, end - offset)):
-                if not block.endswith(b"\n"):
-                    block += lines.readline(ROW_BYTES)
-                if len(block) > ROW_BYTES:
-                    raise self.file.problem(offset + block.rfind(b"\n", 0, -1) + 1, TOO_LONG)
+                last = block.rfind(b"\n") + 1
+                room = ROW_BYTES - (len(block) - last)
+                rest = lines.readline(room + 1) if last < len(block) else b""
+                if len(rest) > room:
+                    raise self.file.problem(offset + last, TOO_LONG)
+                block += rest
                 yield offset, block
                 offset += len(block)
 
 
 def _filled_lines(text: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
     return (line.span() for line in _LINE.finditer(text, start, end) if line[0].strip())
+
+
+def _are_shallow(rows: list[bytes]) -> bool:
+    return max(map(len, rows), default=0) <= 2 * MOST_JSON_DEPTH or not any(map(is_too_deep, rows))
+
+
+def _line_cure(row: bytes) -> str:
+    text = row.decode().strip(" \t\r")
+    if text == "{":
+        return 'if objects span several lines, set "format" to "json"'
+    try:
+        json.loads(text, parse_int=len, parse_float=len)
+    except json.JSONDecodeError as error:
+        is_next = error.msg == "Extra data" and text[error.pos] == "{"
+        return 'end each object with a line feed, or set "format" to "json"' if is_next else cure_at(text, error.pos)
+    return cure_at("NaN", 0) if re.search("NaN|Infinity", text) else "mend its escapes"
 
 
 def _colons(records: list[Record]) -> int:
@@ -146,7 +167,7 @@ def elements(file: File) -> Iterator[tuple[list[int], list[str]]]:
     with file.text() as stream:
         characters = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
         while True:
-            more = characters.read(max(_BLOCK_BYTES, len(text)))
+            more = characters.read(max(_BLOCK_BYTES, min(len(text), ROW_BYTES + 1 - len(text))))
             text += more
             lines, texts, position, counted = [], [], 0, 0
             while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -156,7 +177,7 @@ def elements(file: File) -> Iterator[tuple[list[int], list[str]]]:
                 elif mark == "]" and in_array:
                     expected, in_array, position = "end", False, position + 1
                 elif expected in ("separator", "end") or (mark != "{" and not (in_array and file.sets_aside)):
-                    what = _NOT_AN_OBJECT if expected in ("start", "row") else f"has an unexpected {mark!r}"
+                    what = _unexpected(file, text, position, wants_a_row=expected in ("start", "row"))
                     raise StepError(f"line {line} of {file.name} {what}")
                 elif end := _element_end(scan, text, position, bool(more), file.name, line):
                     lines.append(line)
@@ -173,6 +194,15 @@ def elements(file: File) -> Iterator[tuple[list[int], list[str]]]:
         raise StepError(f"{file.name} ends before its closing ]; it may have been cut short")
 
 
+def _unexpected(file: File, text: str, position: int, *, wants_a_row: bool) -> str:
+    mark = text[position]
+    if mark == "\0" or not is_text(mark.encode(errors="surrogatepass")):
+        return file.wrong_encoding
+    if wants_a_row and re.match(r'[-"\[\w]', mark):
+        return _NOT_AN_OBJECT
+    return f"has an unexpected {mark!r}; {cure_at(text, position)}"
+
+
 def _element_end(
     scan: Callable[[str, int], tuple[object, int]],
     text: str,
@@ -186,14 +216,15 @@ def _element_end(
         # A number may go on in the next block.
         return None if has_more and text[start] != "{" and len(text) - end < 16 else end
     except RecursionError:
-        raise StepError(f"line {line} of {name} {_TOO_DEEP}") from None
+        raise StepError(f"line {line} of {name} {JSON_TOO_DEEP}") from None
     except json.JSONDecodeError as error:
         if len(text) - start > ROW_BYTES:
             raise StepError(f"line {line} of {name} {TOO_LONG}") from None
         if has_more and (len(text) - error.pos < 16 or error.msg.startswith("Unterminated")):
             return None
         line += text.count("\n", start, error.pos)
-        raise StepError(f"line {line} of {name} is not valid JSON: {error.msg.removesuffix(' at')}") from None
+        what, cure = error.msg.removesuffix(" at"), cure_at(text, error.pos)
+        raise StepError(f"line {line} of {name} is not valid JSON: {what}; {cure}") from None
 
 
 def _listed_line(name: str, lines: list[int], row: int) -> str:

@@ -10,12 +10,14 @@ from itertools import islice
 
 from popetl.connectors.file.flaws import broken_end
 from popetl.connectors.file.reading import BOM, File
+from popetl.connectors.file.spacing import Spaced, are_spaced
 from popetl.connectors.file.syntax import Row, Syntax
 from popetl.model.errors import StepError
 
 _DELIMITERS = ",;\t|"
-_HEAD_BYTES = 1 << 20
+_HEAD_BYTES, _MOST_HEAD_BYTES = 1 << 20, 32 << 20
 _HEAD_ROWS = 100
+_GLANCE_BYTES = 4096
 _MOST_COLUMNS = 20_000
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|[\r\n]|\Z)")
 _A_VALUE = re.compile(rb'\s*"?[-+]?\d[\d.,:/ T-]*"?\s*')
@@ -40,7 +42,10 @@ def find_layout(file: File) -> Layout | None:
         delimiter, start = delimiter or hint[1].decode(), hint.end()
     if not head[start:].strip() and (options.header or start == len(head)):
         return None
-    syntax = Syntax(delimiter, options.quote) if delimiter else _sniff(file, head, start)
+    if options.delimiter:
+        syntax = (Spaced if options.is_spaced else Syntax)(options.delimiter, options.quote)
+    else:
+        syntax = _syntax(file, delimiter, head, start) if delimiter else _sniff(file, head, start)
     rows = _filled_rows(file, syntax, head, start)
     if not rows and head[start:].strip(f"{syntax.delimiter} \r\n".encode()):
         raise file.problem(start, 'has a quote that is not closed, or text after one; fix it, or set "quote" to ""')
@@ -50,6 +55,8 @@ def find_layout(file: File) -> Layout | None:
     if not rows:
         return None
     header = rows[0] if options.skip_rows is not None else _header(file, rows)
+    if options.skip_rows is None:
+        _require_one_header(file, rows[rows.index(header) :])
     file.require_text(head[header.offset : header.end], header.offset)
     names = [syntax.unquoted(field) for field in header.fields]
     while len(names) > 1 and not names[-1]:
@@ -61,18 +68,45 @@ def find_layout(file: File) -> Layout | None:
 def _head(file: File) -> tuple[bytes, int]:
     """Enough whole lines to judge by, and where those after `skip_rows` start."""
     with file.text() as stream:
-        head = stream.read(_HEAD_BYTES)
-        while head.count(b"\n") < 2 and len(head) < 32 * _HEAD_BYTES and (more := stream.read(len(head))):
-            head += more
+        head, size = stream.read(_HEAD_BYTES), _HEAD_BYTES
+        while len(head) == size and size < _MOST_HEAD_BYTES and not _holds_rows(file, head, 2):
+            head, size = head + stream.read(size), size * 2
         if stream.read(1):
-            head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 or None]
+            if not _holds_rows(file, head, 1):
+                raise file.problem(
+                    _start(file, head),
+                    f"is the first row, and does not end within {_MOST_HEAD_BYTES >> 20} MiB of the file's start; "
+                    'check "format", "skip_rows" and "quote"',
+                )
+            head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
     file.require_text(b"" if file.sets_aside else head, 0)
     if b"\0" in head[:4]:
         raise StepError(f"{file.name} {file.wrong_encoding}")
+    return head, _start(file, head)
+
+
+def _start(file: File, head: bytes) -> int:
     start = len(BOM) * head.startswith(BOM)
-    for line in islice(_LINE.finditer(head, start), file.options.skip_rows or 0):
+    for line in islice(_LINE.finditer(head, start), min(file.options.skip_rows or 0, len(head))):
         start = line.end()
-    return head, start
+    return start
+
+
+def _holds_rows(file: File, head: bytes, lines: int) -> bool:
+    """So many whole lines, and a first row that is not still inside its quotes."""
+    options, text = file.options, head[_start(file, head) :]
+    syntaxes = (Syntax(mark, options.quote) for mark in options.delimiter or _DELIMITERS if options.quote)
+    has_lines = max(text.count(b"\n"), text.count(b"\r")) >= lines
+    return has_lines and not any(syntax.may_become_a_row(text) for syntax in syntaxes)
+
+
+def _syntax(file: File, delimiter: str, head: bytes, start: int) -> Syntax:
+    spaced = Spaced(delimiter, file.options.quote)
+    is_likely = delimiter in ",;|" and head.find(f"{delimiter} ".encode(), start, start + _GLANCE_BYTES) >= 0
+    rows = _filled_rows(file, spaced, head, start) if is_likely else []
+    width = _usual_width(rows)[0] if rows else 0
+    is_spaced = are_spaced([row for row in rows if len(row.fields) == width])
+    return spaced if is_spaced else Syntax(delimiter, file.options.quote)
 
 
 def _filled_rows(file: File, syntax: Syntax, head: bytes, start: int) -> list[Row]:
@@ -83,12 +117,26 @@ def _rows(file: File, syntax: Syntax, head: bytes, start: int) -> Iterator[Row]:
     """Past the broken ones that will be set aside, which a header never is."""
     may_pass = not file.options.header
     for _ in range(_HEAD_ROWS):
-        for row in syntax.rows(head, start):
+        for row in _bounded_rows(syntax, head, start):
             may_pass, start = may_pass or bool(row.filled), row.end
             yield row
         if not (file.sets_aside and may_pass and start < len(head)):
             return
         start = broken_end(syntax, head, start)[0]
+
+
+def _bounded_rows(syntax: Syntax, head: bytes, start: int) -> Iterator[Row]:
+    """A row of millions of fields is not taken apart: one field too many stand for them, and end the rows."""
+    d, _, field = (pattern.replace("*", "*+") for pattern in syntax.patterns())
+    field = field if syntax.quote else rf"[^{d}\r\n]*+"
+    too_wide = re.compile(rf"(?:{field}{d}){{{_MOST_COLUMNS}}}+".encode())
+    rows = syntax.rows(head, start)
+    while not too_wide.match(head, start):
+        if (row := next(rows, None)) is None:
+            return
+        yield row
+        start = row.end
+    yield Row(start, len(head), [b"?"] * (_MOST_COLUMNS + 1))
 
 
 def _usual_width(rows: list[Row]) -> tuple[int, int]:
@@ -97,7 +145,7 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
 
 
 def _sniff(file: File, head: bytes, start: int) -> Syntax:
-    candidates = [Syntax(mark, file.options.quote) for mark in _DELIMITERS if mark.encode() in head]
+    candidates = [_syntax(file, mark, head, start) for mark in _DELIMITERS if mark.encode() in head]
     scores = {}
     for syntax in candidates:
         if rows := _filled_rows(file, syntax, head, start):
@@ -137,6 +185,22 @@ def _header(file: File, rows: list[Row]) -> Row:
         f"has {len(rows[0].fields)} field(s), but line {lines} has {width}. If a title stands above the header, "
         f'set "skip_rows" to {lines - 1}; otherwise fix the header, or set "delimiter"',
     )
+
+
+def _require_one_header(file: File, rows: list[Row]) -> None:
+    """A row that groups the columns would pass for their names, and the names for values."""
+    header, *below = rows
+    gaps = (at for at, field in enumerate(header.fields) if at and field.strip() in (b"", b'""'))
+    if not below or not any(b"".join(below[0].fields[at : at + 1]).strip(b' "') for at in gaps):
+        return
+    is_valued = [any(map(_A_VALUE.fullmatch, row.fields)) for row in below]
+    if not is_valued[0] and any(is_valued):
+        first, second = file.line_at(header.offset), file.line_at(below[0].offset)
+        raise file.problem(
+            header.offset,
+            f'names only some columns. Set "skip_rows" to {second - 1} if line {second} is the header, '
+            f"or to {first - 1} if this one is",
+        )
 
 
 def numbered(file: File, names: list[str]) -> tuple[str, ...]:

@@ -41,13 +41,15 @@ class FileOptions:
     empty_rows: str = "skip"
     escape_formulas: bool = False
     sheet: str = ""
+    # The delimiter was given with a space after it.
+    is_spaced: bool = False
 
     @property
     def is_positional(self) -> bool:
         return self.format in ("csv", "xlsx") and not self.header
 
 
-OPTIONS = tuple(field.name for field in fields(FileOptions) if field.name != "compression")
+OPTIONS = tuple(field.name for field in fields(FileOptions) if field.name not in ("compression", "is_spaced"))
 # They say how a folder on S3 is reached.
 S3_OPTIONS = ("endpoint", "region", "access_key", "secret_key", "session_token")
 
@@ -66,6 +68,8 @@ def file_options(name: str, given: Mapping[str, Any]) -> FileOptions:
         raise ValueError(f"unknown format {kind!r}; {suggest(kind, _FORMATS)}")
     if kind in _DELIMITERS:
         chosen.setdefault("delimiter", _DELIMITERS[kind])
+    if len(chosen.get("delimiter", "")) == 2:
+        chosen |= {"delimiter": chosen["delimiter"][0], "is_spaced": True}
     options = FileOptions(_FORMATS.get(kind, "csv"), compression, **chosen)
     if options.format in ("parquet", "xlsx") and compression:
         raise ValueError(f"{options.format} compresses itself; drop .{extensions[-1]} from {name}")
@@ -104,6 +108,8 @@ def _checked(key: str, value: Any) -> Any:
         return tuple(markers)
     require(isinstance(value, str), "text")
     match key:
+        case "delimiter" if len(value) == 2 and value[0] in ",;|" and value[1] == " ":
+            pass
         case "delimiter" | "quote":
             value = {"\\t": "\t", "tab": "\t"}.get(value.lower(), value)
             is_one = len(value.encode()) == 1 and value not in "\r\n\0"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -27,6 +27,7 @@ from popetl.connectors.file.inference import (
 from popetl.connectors.file.location import folder_of
 from popetl.connectors.file.options import file_options
 from popetl.connectors.file.reading import File, Part, Reader
+from popetl.connectors.file.strays import are_like_values, find_stray
 from popetl.dialects.capacity import widest
 from popetl.model import types
 from popetl.model.endpoints import Endpoint
@@ -66,11 +67,12 @@ class FileSlice(Slice):
 
     def batches(self, connector: Connector | None = None) -> Generator[Batch, None, None]:
         for reader, part in self.pieces:
-            for batch in reader.batches([self._in(reader, column) for column in self.columns], part):
+            own = dict.fromkeys(column.name for column in reader.columns)
+            for batch in reader.batches([self._in(reader, own, column) for column in self.columns], part):
                 yield self._standard(batch)
 
-    def _in(self, reader: Reader, column: Column) -> Column:
-        name = column.name if reader.sparse else match_name(column.name, (own.name for own in reader.columns))
+    def _in(self, reader: Reader, own: Collection[str], column: Column) -> Column:
+        name = column.name if reader.sparse or column.name in own else match_name(column.name, own)
         if name is None:
             raise StepError(
                 f"{reader.file.name} has no column {column.name!r}, which other files of this source have; "
@@ -208,14 +210,8 @@ class FileSource(Source):
         profiles = {name: self._profile(name, hint) for name, hint in hints.items() if name not in self._findings}
         if not profiles:
             return
-        with closing(self._whole(list(profiles))) as batches:
-            for batch in batches:
-                for name, profile in profiles.items():
-                    if profile.candidates:
-                        profile.see(batch.data[name])
-                if not any(profile.candidates for profile in profiles.values()):
-                    break
-        self._findings |= {name: profile.finding() for name, profile in profiles.items()}
+        totals = self._survey(profiles, {name for name in profiles if hints[name] is None})
+        self._findings |= {name: profile.finding() for name, profile in profiles.items()} | totals
         commas = {
             name for name, found in self._findings.items() if found.spelling.marks[0] == "," and not found.is_guess
         }
@@ -225,6 +221,39 @@ class FileSource(Source):
             for kind in profile.candidates:
                 if isinstance(kind, Numbers) and (kind.could_be_grouped or name in doubted):
                     self._findings[name] = kind.ambiguous()
+
+    def _survey(self, profiles: Mapping[str, Profile], watched: set[str]) -> dict[str, Finding]:
+        """Warns where a stray value makes text of a `watched` column. Gives those that end in a total."""
+        totals, rows = {}, 0
+        with closing(self._whole(list(profiles))) as batches:
+            for batch in batches:
+                assert batch.locate
+                rows += len(batch.data)
+                for (name, profile), values in zip(profiles.items(), batch.data.columns, strict=True):
+                    follows_others = profile.has_values
+                    if profile.candidates:
+                        profile.see(values)
+                    # In JSON and in sheets, the stray that made it text may be yet to come.
+                    if profile.candidates or name not in watched or (self._is_typed and are_like_values(values)):
+                        continue
+                    watched.remove(name)
+                    if stray := find_stray(values, self._options.date_format, follows_others=follows_others):
+                        complaint = stray.complaint(batch.locate(stray.row), self._options.format)
+                        if stray.is_total:
+                            totals[name] = Finding(ambiguity=complaint)
+                        else:
+                            self.warnings.append(f"the column {name!r} {complaint}")
+                if not any(profile.candidates for profile in profiles.values()):
+                    break
+        if watched and self._readers and not rows:
+            self.warnings.append(
+                f'{self._readers[0].file.name} has no rows, so a new column is text unless it has a "t"'
+            )
+        return totals
+
+    @property
+    def _is_typed(self) -> bool:
+        return self._options.format != "csv"
 
     def _whole(self, names: Sequence[str]) -> Generator[Batch, None, None]:
         pieces = tuple((reader, part) for reader in self._readers for part in reader.parts(1))

@@ -37,9 +37,9 @@ class Script:
         try:
             # A carriage return inside a string is part of its value.
             with (
-                path.open(encoding="utf-8-sig", errors="surrogateescape", newline="\n")
+                path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")
                 if path
-                else io.StringIO(self._item.text) as text
+                else io.StringIO(self._item.text, newline="") as text
             ):
                 self._splitter = Splitter(
                     self._checked(iter(partial(text.readline, MOST_CHARACTERS + 1), "")), self._lexicon
@@ -52,6 +52,8 @@ class Script:
 
     def _checked(self, lines: Iterator[str]) -> Iterator[str]:
         for number, line in enumerate(lines, 1):
+            if len(line) > MOST_CHARACTERS:
+                raise ScriptError(number, f"this line is longer than the {MOST_CHARACTERS >> 20} MiB that it may be")
             # Where strings may hold any bytes, only the file's start can show another encoding.
             judged = line[: 4 * (number == 1)] if self._lexicon.takes_bytes else line
             if "\0" in judged or (not judged.isascii() and _NOT_UTF8.search(judged)):

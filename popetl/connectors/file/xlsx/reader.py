@@ -64,30 +64,35 @@ class XlsxReader(Reader):
         return {at for row in self._rows() for at in row.values.keys() - row.plain if row.values[at] not in null}
 
     def openings(self, name: str) -> set[str]:
-        return {'"'} if self._place(name) in self._textual else set()
+        return {'"'} if self._places_by_name[name] in self._textual else set()
 
-    def _place(self, name: str) -> int:
-        return self._places[[column.name for column in self.columns].index(name)]
+    @cached_property
+    def _places_by_name(self) -> dict[str, int]:
+        return {column.name: at for column, at in zip(self.columns, self._places, strict=True)}
+
+    def _filled_rows(self) -> Iterator[tuple[Row, int]]:
+        """Each row that counts, and how many empty ones were passed over before it."""
+        expected = self._first_row
+        keeps_empty = self.file.options.empty_rows == "keep" or len(self.columns) == 1
+        for row in self._rows():
+            # Only empty rows that others follow count, as a sheet is often formatted far past its end.
+            if row.values or row.faults:
+                empty = range(expected, row.number)
+                yield from ((Row(number), 0) for number in (empty if keeps_empty else ()))
+                yield row, 0 if keeps_empty else len(empty)
+                expected = row.number + 1
 
     def batches(self, columns: Sequence[Column], part: Part) -> Iterator[Batch]:
-        places = {self._place(column.name): column.name for column in columns}
+        places = {self._places_by_name[column.name]: column.name for column in columns}
         rows: list[Row] = []
         unread: list[Unread] = []
         size = skipped = 0
-        expected = self._first_row
-        for row in self._rows():
-            if not row.values and not row.faults:
-                continue
-            # Only empty rows that others follow count, as a sheet is often formatted far past its end.
-            if self.file.options.empty_rows == "keep" or len(self.columns) == 1:
-                rows += (Row(number) for number in range(expected, row.number))
-            else:
-                skipped += row.number - expected
+        for row, passed in self._filled_rows():
+            skipped += passed
             if flaw := self._flaw(row, places):
                 unread += self.file.set_aside([flaw])
             else:
                 rows.append(row)
-            expected = row.number + 1
             size += sum(map(len, row.values.values())) + _CELL_BYTES * len(self._places)
             if size >= BATCH_BYTES:
                 yield self._batch(rows, places, skipped, unread)

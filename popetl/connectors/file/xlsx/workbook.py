@@ -12,9 +12,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cache, cached_property
-from xml.etree.ElementTree import Element, ParseError, iterparse
+from typing import cast
+from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 from zipfile import BadZipFile, ZipFile
 
+from popetl.connectors.base import ROW_BYTES
 from popetl.connectors.file.reading import File
 from popetl.model.errors import StepError
 from popetl.model.schema import match_name, suggest
@@ -22,6 +24,9 @@ from popetl.model.schema import match_name, suggest
 # Shared text and styles are held in memory, unlike the rows.
 _MOST_PART_BYTES = 1 << 30
 _MOST_COLUMNS = 16_384
+# As many as LibreOffice's largest sheets have.
+_MOST_ROWS = 1 << 24
+_MOST_ELEMENTS = 1_000_000
 # The formats that a workbook need not spell out, by number.
 _BUILT_IN = {
     **dict.fromkeys((*range(14, 18), 22, *range(27, 37), *range(50, 59), *range(71, 75), 77, 81), "moment"),
@@ -90,14 +95,33 @@ class Workbook:
         """Each is dropped from the tree once it has been used."""
         if "row" not in tags and self.archive.getinfo(path).file_size > _MOST_PART_BYTES:
             raise StepError(f"{self._file.name} holds more than the {_MOST_PART_BYTES >> 20} MiB of text that it may")
+        parser: XMLPullParser[Element] = XMLPullParser(("start", "end"))
         parents: list[Element] = []
+        held_bytes = held_elements = 0
         with self.archive.open(path) as stream:
-            for event, element in iterparse(stream, ("start", "end")):
-                if event == "start":
-                    parents.append(element)
-                elif parents.pop() is element and _tag(element) in tags and parents:
-                    yield element
-                    parents[-1].remove(element)
+            piece = b" "
+            while piece:
+                if piece := stream.read(min(max(held_bytes, 16 << 10), 1 << 20)):
+                    parser.feed(piece)
+                else:  # the parser may have kept back the end
+                    parser.close()
+                held_bytes += len(piece)
+                for event, element in cast("Iterator[tuple[str, Element]]", parser.read_events()):
+                    if event == "start":
+                        parents.append(element)
+                        held_elements += 1
+                    elif parents.pop() is element and parents:
+                        is_wanted = _tag(element) in tags
+                        if is_wanted:
+                            yield element
+                        if is_wanted or (len(parents) <= 2 and _tag(parents[-1]) not in tags):
+                            parents[-1].remove(element)
+                            held_bytes = held_elements = 0
+                if held_bytes > ROW_BYTES or held_elements > _MOST_ELEMENTS:
+                    raise StepError(
+                        f"{self._file.name} has a row or a text larger than the {ROW_BYTES >> 20} MiB, "
+                        f"in {_MOST_ELEMENTS:,} XML elements, that it may be"
+                    )
 
     def _related(self, path: str) -> dict[str, tuple[str, str]]:
         """Each part's kind and path, by its id."""
@@ -145,6 +169,8 @@ class Workbook:
         number = 0
         for element in self._elements(self.sheets[self.sheet()], "row"):
             number = int(element.get("r", number + 1))
+            if not 0 < number <= _MOST_ROWS:
+                raise ValueError(f"it has a row {number}")
             row, column = Row(number), -1
             for cell in element:
                 place = cell.get("r")

@@ -1,0 +1,34 @@
+"""Delimited text that has a space after each separator, as people type it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popetl.connectors.file.syntax import Row, Syntax
+
+
+@dataclass(frozen=True)
+class Spaced(Syntax):
+    """The spaces that start a field are no part of it, so a quote may follow them."""
+
+    def patterns(self) -> tuple[str, str, str]:
+        d, opened, _ = super().patterns()
+        q = rf"\x{ord(self.quote or self.delimiter):02x}"
+        return d, f" *{opened}", rf"(?: *{opened}{q}| *[^ {q}{d}\r\n][^{d}\r\n]*| *)"
+
+    def tightened(self, rows: bytes) -> bytes:
+        """Whole rows without those spaces, which Arrow's parser would keep."""
+        d, _, field = super().patterns()
+        field = field if self.quote else rf"[^{d}\r\n]*"
+        tight: bytes = pc.replace_substring_regex(pa.scalar(rows), rf" *({field}[{d}\r\n])", r"\1").as_py()
+        return tight
+
+
+def are_spaced(rows: Sequence[Row]) -> bool:
+    """The header and every row below it. One padded value, or a padded header, is no habit."""
+    fields = (field for row in rows for field in row.fields[1:] if field)
+    return sum(row.filled > 1 for row in rows) > 1 and all(field.startswith(b" ") for field in fields)
