@@ -8,6 +8,7 @@ from popetl.connectors.sql.source import SqlSource, ranges
 from popetl.model.schema import Column
 
 _SCANS_PAGE_RANGES = 140000
+_HAS_SHA256 = 110000
 
 
 class PostgresSource(SqlSource):
@@ -44,6 +45,16 @@ class PostgresSource(SqlSource):
         )
         self._size = plain[2]
         return Version(repr((plain, rows, self._schema)), plain[2])
+
+    def fingerprint(self, columns: Sequence[Column]) -> tuple[int, int] | None:
+        """Of the rows' binary form, which no setting or collation touches."""
+        self.connector.open_snapshot()
+        if self.connector.session.info.server_version < _HAS_SHA256:
+            return None
+        row = f"record_send(ROW({self.dialect.names(column.name for column in columns)}))"
+        digest = f"('x' || encode(substr(sha256({row}), 1, 8), 'hex'))::bit(64)::bigint"
+        ((rows, total),) = self.connector.rows(self.select(f"count(*), coalesce(sum({digest}), 0)"))
+        return rows, int(total)
 
     def shares(self, parts: int) -> list[str]:
         """Ranges of pages need no key, and each reads only its own part of the table."""

@@ -94,6 +94,13 @@ class SqlSource(FilteringSource):
     def raw_format(self, columns: Sequence[Column]) -> str | None:
         return self.connector.raw_format(columns)
 
+    def fingerprint(self, columns: Sequence[Column]) -> tuple[int, int] | None:
+        """The number of rows and a sum of their digests, if the server can give them.
+
+        Two sources with one `raw_format` and one fingerprint hold the same rows.
+        """
+        return None
+
     def within(self, span: Span) -> Self:
         part = copy(self)
         part.conditions = (*self.conditions, self.dialect.within(span))

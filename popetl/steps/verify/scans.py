@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from popetl.connectors.ahead import ahead
 from popetl.connectors.base import Batch, Connector, Slice, Source
+from popetl.connectors.sql.source import SqlSource
 from popetl.model.schema import Column
 from popetl.steps.context import RunContext
 from popetl.steps.loader.moving import slice_count
@@ -46,6 +48,21 @@ class _Again(Slice):
     def batches(self, connector: Connector) -> Generator[Batch, None, None]:
         with closing(self.part.batches(connector)) as batches:
             yield from (replace(batch, unread=()) for batch in batches)
+
+
+def identical_rows(source: Scan, target: Scan) -> int | None:
+    """How many there are, if the two servers can tell that both sides hold the same, with no row sent."""
+    copied = [outlet.field.copied for outlet in source.side.pipeline.outlets if outlet.field.name in source.side.forms]
+    columns = list(filter(None, copied))
+    (theirs, *others), (own,) = source.sources, target.sources
+    if others or len(columns) < len(copied) or not (isinstance(theirs, SqlSource) and isinstance(own, SqlSource)):
+        return None
+    if not (raw_format := theirs.raw_format(columns)) or raw_format != own.raw_format(target.columns):
+        return None
+    with ThreadPoolExecutor(1) as beside:
+        held = beside.submit(own.fingerprint, target.columns)
+        given = theirs.fingerprint(columns)
+        return given[0] if given and given == held.result() else None
 
 
 def abreast(

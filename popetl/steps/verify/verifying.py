@@ -15,9 +15,9 @@ from popetl.steps.context import RunContext
 from popetl.steps.verify.buckets import lots
 from popetl.steps.verify.pairing import Pairing
 from popetl.steps.verify.report import difference, message
-from popetl.steps.verify.scans import Scan, abreast
+from popetl.steps.verify.scans import Scan, abreast, identical_rows
 from popetl.steps.verify.sides import Row
-from popetl.steps.verify.tally import SHOWN, Finding, Tally
+from popetl.steps.verify.tally import SHOWN, Finding, Keeps, Tally
 
 
 def verify_step(step: MappingStep, context: RunContext, result: StepResult) -> None:
@@ -51,7 +51,13 @@ class _Comparison:
         result.rows_read, result.rows_missing, result.differences = 0, 0, []
 
     def count(self) -> Tally:
-        result, tally = self._result, Tally(self._pairing.digester, self._pairing.rules)
+        result, rules = self._result, self._pairing.rules
+        tally = Tally(self._pairing.digester, rules)
+        # A merge's target must not repeat what its source does, and an append's is seldom the same.
+        may_be_identical = not rules.merges and rules.keeps is not Keeps.ANYTHING
+        if may_be_identical and (rows := identical_rows(self._source, self._target)) is not None:
+            result.rows_read = rows
+            return tally
         with closing(self._numbered()) as digests, closing(lots(digests)) as found:
             for lot in found:
                 self._context.require_running()
