@@ -57,7 +57,8 @@ def dlt(folder: Path, source: Place, target: Place, tables: list[str] | None = N
     }
     python = Path(require_program("dlt, on PyPI", "dlt")).with_name("python")
     command = [str(python), str(Path(__file__).with_name("dlt_load.py")), json.dumps(job)]
-    return Contender("dlt", [*_NO_TELEMETRY, *command], makes_table=True)
+    # Reading the tables in turns, as it does by default, it would open a connection for each.
+    return Contender("dlt", [*_NO_TELEMETRY, "EXTRACT__NEXT_ITEM_MODE=fifo", *command], makes_table=True)
 
 
 def client(place: Place, *statements: str) -> list[str]:

@@ -61,6 +61,9 @@ class Bench:
             shape.write_csv(path, rows)
         return path
 
+    def _chosen(self, contenders: list[Contender]) -> list[Contender]:
+        return [c for c in contenders if not self.wanted or c.name.split()[0].lower() in ("popetl", *self.wanted)]
+
     def _race(
         self,
         contenders: list[Contender],
@@ -75,7 +78,7 @@ class Bench:
             prepare(contender)
             self.database("postgres", "source").run("CHECKPOINT")
 
-        chosen = [c for c in contenders if not self.wanted or c.name.split()[0].lower() in ("popetl", *self.wanted)]
+        chosen = self._chosen(contenders)
         race(chosen, self.runs, prepared, lambda _: target.fingerprint() == expected, self.outrun)
         return chosen
 
@@ -197,8 +200,9 @@ class Bench:
                 target.database.all(name, ", ".join(shape.columns)) == expected for name in loaded[contender.name]
             )
 
-        race(contenders, self.runs, prepare, is_right)
-        return contenders
+        chosen = self._chosen(contenders)
+        race(chosen, self.runs, prepare, is_right)
+        return chosen
 
     def verify(self, rows: int, source_kind: str) -> list[Contender]:
         """Beside the load that it proves."""
