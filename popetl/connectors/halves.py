@@ -12,7 +12,7 @@ def misfits(attempt: Callable[[int, int], object], rows: int, first: Misfit) -> 
 
     Every other row has then been in one attempt that passed, and these came in the rows' order.
     """
-    pieces = _around(first.row, 0, rows)
+    pieces = _around(_detached(first).row, 0, rows)
     while pieces:
         start, end = pieces.pop()
         try:
@@ -22,7 +22,13 @@ def misfits(attempt: Callable[[int, int], object], rows: int, first: Misfit) -> 
                 pieces += _around(start + misfit.row, start, end)
             else:
                 misfit.row = start
-                yield misfit
+                yield _detached(misfit)
+
+
+def _detached(misfit: Misfit) -> Misfit:
+    """Its traceback would hold the batch in a cycle, until Python next looks for garbage."""
+    misfit.__context__ = None
+    return misfit.with_traceback(None)
 
 
 def shifted(misfit: Misfit, rows: int) -> Misfit:

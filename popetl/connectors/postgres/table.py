@@ -16,6 +16,8 @@ from popetl.model.types import Kind
 _GRACE_SECONDS = 1.5
 # A scan reads about this many rows in the time of one probe.
 _ROWS_PER_PROBE = 5
+# Rows. The statistics of a table that is being filled still call it empty.
+_SMALL_TABLE = 100
 _VIEWS = """
 SELECT DISTINCT ev_class::regclass::text FROM pg_depend JOIN pg_rewrite ON pg_rewrite.oid = objid
 WHERE classid = 'pg_rewrite'::regclass AND refobjid = {0} AND ev_class <> {0} ORDER BY 1"""
@@ -76,7 +78,7 @@ class PostgresTable(SqlTable):
         names = tuple(key.name for key in keys)
         held = self.connector.value(f"SELECT reltuples FROM pg_class WHERE oid = {oid_of(self.table)}")
         plain = all(key.type.kind not in (Kind.JSON, Kind.OTHER) for key in keys)
-        if not plain or not structure.has_index(Index(names)) or held < rows * _ROWS_PER_PROBE:
+        if not plain or not structure.has_index(Index(names)) or max(held, _SMALL_TABLE) < rows * _ROWS_PER_PROBE:
             yield ""
             return
         self.connector.execute("SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off")

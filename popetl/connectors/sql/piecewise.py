@@ -39,7 +39,8 @@ class PiecewisePublisher(Publisher):
         self._rows = int(self._connector.value(f"SELECT COUNT(*) FROM {stage.quoted}"))
         self._refused: list[Misfit] = []
         self._begin(stage, everything)
-        counts = replace(self._change(rows), refused=tuple(map(self._taken_out, self._refused)))
+        # However many rows there are, each attempt should look up its own, and not scan the table.
+        counts = replace(self._change(min(rows, 1)), refused=tuple(map(self._taken_out, self._refused)))
         if inspection := self._table.inspection(self._write, stage):
             self._require_enough(self._rows - len(self._refused))
             inspection.test_target(self._current)

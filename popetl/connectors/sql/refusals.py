@@ -31,15 +31,15 @@ def undoing(connector: SqlConnector, columns: Sequence[Column]) -> Iterator[None
     except (Misfit, StepError) as error:
         if isinstance(error, StepError) and not error.is_about_a_row:
             raise
-        misfit = error if isinstance(error, Misfit) else Misfit(0, f"was refused: {error}")
+        row, reason, column = error.args if isinstance(error, Misfit) else (0, f"was refused: {error}", None)
         try:
             connector.execute("ROLLBACK TO SAVEPOINT popetl_rows")
         except ConnectionLost:
             raise
         except StepError:
-            raise StepError(f"a row {misfit.reason}; that ended the transaction, so it cannot be set aside") from None
+            raise StepError(f"a row {reason}; that ended the transaction, so it cannot be set aside") from None
         connector.execute("RELEASE SAVEPOINT popetl_rows")
-        raise Misfit(misfit.row, misfit.reason, misfit.column or _column_in(misfit.reason, columns)) from None
+        raise Misfit(row, reason, column or _column_in(reason, columns)) from None
     connector.execute("RELEASE SAVEPOINT popetl_rows")
 
 

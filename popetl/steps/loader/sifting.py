@@ -13,7 +13,7 @@ from popetl.connectors.halves import misfits, shifted
 from popetl.model.errors import Misfit
 
 # A refusal undoes the good rows that went with it. So batches are cut into pieces, once there has been one.
-_PIECE_ROWS = 1000
+_PIECE_ROWS = 2000
 # Its first row's place in the batch, its rows, and those encoded.
 Piece = tuple[int, pa.RecordBatch, Any]
 
