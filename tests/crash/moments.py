@@ -59,7 +59,8 @@ def run(arguments, environment, output, sabotage):
         os.dup2(output.fileno(), stream)
     output.close()
     os.environ.update(environment)
-    tempfile.tempdir = None
+    # Left to choose, Python tries the folder with a file of four bytes, which no run could know for its own.
+    tempfile.tempdir = os.environ.get("TMPDIR")
     sys.argv = ["popetl", *arguments]
     register_function("batch", batch, returns="text", batch=True)
     if sabotage:

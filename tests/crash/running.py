@@ -15,7 +15,7 @@ from tests.crash.places import Broken
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.crash.warm"])
-_LOOK_SECONDS = 0.01
+_LOOK_SECONDS = 0.05
 _HUNG_SECONDS = 120
 STAGES = ("lock", "sweep", "plan", "move", "publish", "state", "commit", "tidy")
 # The first that matches an action names its stage.

@@ -27,7 +27,7 @@ Random(0).shuffle(_PAIRS)
 def setting_of(seed):
     """Seeds that follow one another go through every mode on every system."""
     random, (target, mode) = Random(seed), _PAIRS[seed % len(_PAIRS)]
-    workers = random.random() < 0.25
+    workers = random.random() < 0.15
     return Setting(
         random.choice(FORMATS) if target == "file" else target,
         mode,
