@@ -70,6 +70,8 @@ class Group:
     # Of the rows' values.
     schema: Schema
     rejects: tuple[Reject, ...]
+    # The columns whose types the source did not declare, so that an expression takes the mapping's.
+    untyped: tuple[str, ...] = ()
 
     @property
     def stage(self) -> Stage:
@@ -81,6 +83,7 @@ class Group:
             **{name: getattr(self, name) for name in _LABELS},
             "columns": [{"name": column.name, **_type_to_dict(column.type)} for column in schema.columns],
             "key": schema.primary_key,
+            "untyped": self.untyped,
             "positional": schema.positional,
             "rejects": [reject.to_dict() for reject in self.rejects],
         }
@@ -92,6 +95,7 @@ class Group:
             **{name: stored[name] for name in _LABELS},
             schema=Schema(columns, tuple(stored["key"]), positional=stored["positional"]),
             rejects=tuple(map(Reject.from_dict, stored["rejects"])),
+            untyped=tuple(stored["untyped"]),
         )
 
 

@@ -85,8 +85,8 @@ class Ledger(Listener):
                 self._database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", row)
                 self._database.execute(
                     "DELETE FROM results WHERE rowid IN "
-                    "(SELECT rowid FROM results WHERE step = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
-                    (key, _RESULTS_KEPT),
+                    "(SELECT rowid FROM results WHERE step = ? AND command = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                    (key, self._command, _RESULTS_KEPT),
                 )
 
     def close(self) -> None:

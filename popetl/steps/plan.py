@@ -65,6 +65,8 @@ class Plan:
     # Those of `inc` and `partition`, by their names as written, with the types in which they compare.
     cursors: Mapping[str, Column]
     warnings: tuple[str, ...]
+    # The columns for which the source declares no type.
+    untyped: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -121,7 +123,8 @@ class Planner:
             condition = self._expression(self._condition, typed, self._step.place, is_condition=True)
             source = FilteredSource(source, schema, condition, max_rejects=self._step.max_rejects)
         cursors = {name: typed[self._cursor(name)] for name in self._step.cursors}
-        return Plan(fields, source, schema, cursors, (*self._source.warnings, *self._unfed()))
+        untyped = tuple(column.name for column in self._schema.columns if column.type.kind is Kind.UNKNOWN)
+        return Plan(fields, source, schema, cursors, (*self._source.warnings, *self._unfed()), untyped)
 
     def _untouched(self, bound: Mapping[str, DataType | None]) -> dict[str, DataType]:
         """The source's columns that are only copied, with the types that the target already has for them."""

@@ -24,3 +24,16 @@ def test_a_released_format_opens(sample, tmp_path):
         rows.write("4,4.25,2026-01-01 10:00:00\n")
     assert [step.rows_written for step in project.load().steps] == [1, 1]
     assert (folder / "out.csv").read_text().endswith("\n4,4,4,4.25,2026-01-01 10:00:00\n")
+
+
+def test_released_rejects_are_shown_and_tried_again(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("rejects-1"), tmp_path / "project")
+    project, steps = popetl.Project(folder), folder / "steps.json"
+    with closing(sqlite3.connect(folder / "dw.db")) as database:
+        database.executescript((folder / "dw.sql").read_text() + "DROP TRIGGER no_parents;")
+        assert [reject["stage"] for reject in project.rejects().steps[0].rejects] == ["read", "convert", "store"]
+        cure = """"sttappend": {"amount": {"f": "null_if('n/a')"}}, "inc":"""
+        steps.write_text(steps.read_text().replace('"inc":', cure))
+        assert [reject["text"] for reject in project.rejects(retry=True).steps[0].rejects] == ["4,4"]
+        retried = database.execute("SELECT * FROM t WHERE id IN (2, 3) ORDER BY id").fetchall()
+    assert retried == [(2, None, None, None), (3, 3.25, 7, b"\0\xff")]

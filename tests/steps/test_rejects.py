@@ -158,6 +158,14 @@ def test_map_keeps_a_column_for_a_few_bad_values_and_widens_one_that_it_can(work
     assert "cannot evolve" in step(work, "a,1,2026-01-01 b,1,2026-01-01 3,1,2026-01-01", **keys).fails("run")
 
 
+def test_an_expression_sees_the_same_types_in_a_retry(work, sqlite):
+    stt = {"a": {"t": "int"}, "b": {"t": "int"}, "less": {"c": "a < b"}, "more": {"c": "c + 1"}, "n": {"t": "int"}}
+    step(work, "9,10,1,1 9,10,2,x", "a,b,c,n", ["sqlite", "t"], stt=stt).cli("load")
+    step(work, "", "a,b,c,n", ["sqlite", "t"], stt={**stt, "n": {"t": "int", "f": "null_if('x')"}})
+    assert rejected(work, "--retry") == []
+    assert sqlite.rows("SELECT * FROM t ORDER BY more") == [(9, 10, 1, 2, 1), (9, 10, 1, 3, None)]
+
+
 def test_a_wider_type_lets_the_rows_in(work, postgres):
     keys = {"header": "id,n", "target": ["postgres", "t"], "mode": "append"}
     step(work, "1,1 2,1.5 3,n/a", columns={"id": "int", "n": "int"}, **keys).cli("run")
@@ -224,6 +232,7 @@ def test_bytes_and_nulls_come_back_as_they_were(work, postgres):
         )
 
 
+@pytest.mark.thorough
 def test_rejects_have_a_limit_in_bytes(work, sqlite):
     sqlite.make("t", "id int, n int", [(0, 0)])
     step(work, [f"{i},{'x' * 2**20}" for i in range(33)], "id,n", ["sqlite", "t"])

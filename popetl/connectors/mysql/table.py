@@ -68,16 +68,16 @@ class MysqlTable(SqlTable):
         # An engine without transactions cannot undo a load, so at least every row is read first.
         return self._engine != "InnoDB"
 
-    @property
-    def undoes_rows(self) -> bool:
-        return self._engine in ("InnoDB", None)
-
     @cached_property
     def _engine(self) -> str | None:
         return next(iter(self._about("engine", "tables")), None)
 
+    @property
+    def has_transactions(self) -> bool:
+        return self._engine in ("InnoDB", None)
+
     def warnings(self) -> list[str]:
-        if self._engine in ("InnoDB", None):
+        if self.has_transactions:
             return []
         return [f"{self.label} is {self._engine}, which cannot undo a load that fails at its end; InnoDB can"]
 

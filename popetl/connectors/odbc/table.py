@@ -54,8 +54,12 @@ class OdbcTable(SqlTable):
                     raise type(error)(f"{self.label}: cannot create the table _popetl_locks: {error}") from None
         return dialect.table(name)
 
+    @property
+    def has_transactions(self) -> bool:
+        return self.connector.traits.undoes_rows
+
     def warnings(self) -> list[str]:
-        if self.connector.traits.undoes_rows:
+        if self.has_transactions:
             return []
         return [f"{self.label} has no transactions, so it has no lock, and a load that fails at its end is not undone"]
 

@@ -147,9 +147,13 @@ class SqlTable(Table):
         return []
 
     @property
+    def has_transactions(self) -> bool:
+        return True
+
+    @property
     def undoes_rows(self) -> bool:
         """A load can go on after this table has refused a row."""
-        return self.connector.undoes_rows
+        return self.connector.undoes_rows and self.has_transactions
 
     def deduplication(self, stage: TableName, keys: Sequence[Column], compared: Sequence[Column]) -> list[str]:
         """Statements that remove identical staged rows which the dialect's `grouped` could not tell are so."""

@@ -34,7 +34,7 @@ from popetl.steps.plan import Plan, Planner
 from popetl.steps.rejecting import rejects_in
 from popetl.steps.rejects.keeping import Keeper
 from popetl.steps.rejects.replaying import Retry
-from popetl.steps.structure import empty_source
+from popetl.steps.structure import NothingYet, empty_source, require_known_columns
 
 
 class Loader:
@@ -77,6 +77,12 @@ class Loader:
         try:
             with self._opened_source(state) as (reading, source):
                 self._move(destination, *self._prepare(destination, state, source), reading)
+        except NothingYet as reason:
+            merge = self._step.merge
+            if (merge and merge.delete_missing) or any(check.least for check in self._step.checks):
+                raise
+            self._warn(str(reason))
+            self._outcome = Counts(), None, []
         except BaseException as error:
             if self._kept_journal and isinstance(error, BadValue):  # its cure makes the finished slices useless
                 destination.final.discard(self._kept_journal)
@@ -100,7 +106,9 @@ class Loader:
             existing = None
         memory.remind(source)
         if not source.schema().columns:
-            source = empty_source(step, existing, final.dialect)
+            structure = existing or destination.defined(destination.endpoint)
+            require_known_columns(step, final, structure)
+            source = empty_source(step, structure, final.dialect)
         planner = Planner(step, source, final.dialect, context)
         plan = planner.plan(existing or destination.defined(destination.endpoint))
         # Its snapshot could keep a database that is also the target's from changing.

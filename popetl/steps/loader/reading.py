@@ -47,7 +47,7 @@ class Reading:
         self._least_kept = (2 if context.resume else _LARGE_LOAD) if may_resume and may_cut else None
         self.is_large = False
         self.version: Version | None = None
-        self.periods = step.partition and Periods(step.partition, plan, connector, context.started.date())
+        self.periods = Periods(step.partition, plan, connector, context.started.date()) if step.partition else None
         self.window = self.periods.window() if self.periods and not context.full_refresh else None
         self.expected_rows: int | None = None
         spans: list[tuple[Span | None, Edge | None]] = (

@@ -89,7 +89,8 @@ class Keeper:
                     columns = tuple(column for column in plan.schema.columns if column.name in (alike[0].row or ()))
                     schema = Schema(columns, plan.schema.primary_key * bool(columns), positional=plan.schema.positional)
                 met = (retried.load, retried.at) if retried else (write.id, write.started.isoformat(timespec="seconds"))
-                yield Group(uuid.uuid4().hex[:16], step.name, owner_of(step), write.where, *met, schema, alike)
+                untyped = tuple(name for name in plan.untyped if stage == "convert" and name in schema.names)
+                yield Group(uuid.uuid4().hex[:16], step.name, owner_of(step), write.where, *met, schema, alike, untyped)
 
     def _read_again(self, write: Write) -> Iterator[int]:
         """The source has the last word on all rows of the part that this load makes anew."""
@@ -151,7 +152,9 @@ class Keeper:
 
     def _pipeline(self, group: Group, schema: Schema, names: Sequence[str]) -> Pipeline:
         structure, dialect = self._fit.structure, self._destination.final.dialect
-        plan = Planner(Retry.of(self._step, group), KeptRows(schema, ()), dialect, self._context).plan(structure)
+        plan = Planner(Retry.of(self._step, group), KeptRows(schema, (), group.untyped), dialect, self._context).plan(
+            structure
+        )
         stored = Schema(self._fit.columns)
         outlets = [Outlet(field, (column,)) for field in plan.fields if (column := stored.find(field.name))]
         needed = {outlet.field.name for outlet in outlets if outlet.columns[0].name in names}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
@@ -15,6 +15,7 @@ from popetl.model.modes import Merge
 from popetl.model.rejects import Group, Reject
 from popetl.model.schema import Column, Schema
 from popetl.model.state import TargetState
+from popetl.model.types import UNKNOWN, DataType
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
 
@@ -40,11 +41,18 @@ def batches_of(schema: Schema, rejects: Sequence[Reject]) -> Iterator[Batch]:
 class KeptRows(Source, Slice):
     columns: Schema
     rejects: Sequence[Reject]
+    untyped: Sequence[str] = ()
 
     serves_workers = False
 
     def schema(self) -> Schema:
-        return self.columns
+        return self.settle({})
+
+    def settle(self, hints: Mapping[str, DataType | None]) -> Schema:
+        """As the source answered when the rows were read."""
+        unasked = set(self.untyped) - hints.keys()
+        columns = (replace(c, type=UNKNOWN) if c.name in unasked else c for c in self.columns.columns)
+        return replace(self.columns, columns=tuple(columns))
 
     def cut(self, columns: Sequence[Column], parts: int) -> Sequence[Slice]:
         return [replace(self, columns=Schema(tuple(columns)))]
@@ -86,4 +94,4 @@ class Retry(MappingStep):
         if group is None:
             raise Gone("another run has dealt with these rejects")
         with context.connected(self.source.connection) as connector:
-            yield connector, KeptRows(group.schema, group.rejects)
+            yield connector, KeptRows(group.schema, group.rejects, group.untyped)
