@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from popetl.connectors.base import Connector, Target
+from popetl.dialects.duckdb import DIALECT
 from popetl.model import types
 from popetl.model.checks import Check, Checklist
 from popetl.model.errors import Misfit, StepError
@@ -37,7 +38,7 @@ def _fitted(check: Check, stored: Mapping[str, Column], params: Mapping[str, Any
         check,
         columns=tuple(column.name for column in columns),
         values=_values(check, columns[0]) if check.values else (),
-        query=_pieces(check, params, lexicon) if check.query else (),
+        query=_as_mapped(_pieces(check, params, lexicon), stored) if check.query else (),
     )
 
 
@@ -64,3 +65,12 @@ def _pieces(check: Check, params: Mapping[str, Any], lexicon: Lexicon) -> tuple[
         pieces[-1] += first
         pieces += others
     return tuple(pieces)
+
+
+def _as_mapped(pieces: tuple[str, ...], stored: Mapping[str, Column]) -> tuple[str, ...]:
+    """A file with no header calls its columns col_0 and so on, once it exists."""
+    if all(name.casefold() == column.name.casefold() for name, column in stored.items()):
+        return pieces
+    renamed = ", ".join(f"{DIALECT.quote(column.name)} AS {DIALECT.quote(name)}" for name, column in stored.items())
+    opened = [*(f"{piece}(SELECT {renamed} FROM " for piece in pieces[:-1]), pieces[-1]]
+    return opened[0], *(f"){piece}" for piece in opened[1:])

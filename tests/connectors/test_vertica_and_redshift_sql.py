@@ -54,6 +54,14 @@ def every_mode(work, db):
     db.make("parent", "id integer PRIMARY KEY, boss integer, FOREIGN KEY (boss) REFERENCES parent (id)")
     run({"source": ["db", "t"], "target": ["db", "parent"], "mapping": {"id": "id", "boss": "id"}}, "load")
     run({**plain, "target": ["db", "mart.t"], **MODES[0]}, "run")
+    checks = {
+        "not_null": ["id"],
+        "unique": [["id"]],
+        "accepted_values": {"name": ["a"]},
+        "sql": "SELECT id FROM {rows}",
+    }
+    again = {"source": ["db", "t"], "target": ["db", "mart.t"], "mapping": {"id": "id", "name": "name"}}
+    assert "it returned 1 row(s)" in work.steps({**again, "checks": checks}).fails("load")
     work.write("in.csv", ",".join(COLUMNS) + "\n" + _ROW.format("a", "ab") * 2 + _ROW.format("", "ab"))
     for at, mode in enumerate(map(dict, MODES[1:])):
         # Short statements parse faster, so only two merges have every type: once as keys, and once compared.

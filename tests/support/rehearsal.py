@@ -181,6 +181,22 @@ class Rehearsal:
             step = {"target": ["db", "t0"], "columns": wider, "indexes": [["day"]], "on_change": policy}
             self._run(step, "map")
 
+    def checking(self):
+        """Every count is 0, so that the checks pass; then 1, so that each looks for a row to show."""
+        checks = {"not_null": ["name"], "unique": [["id", "name"]], "accepted_values": {"name": ["a"], "notes": ["b"]}}
+        checks["sql"] = "WITH a AS (SELECT 1 AS n FROM {rows}) SELECT n FROM a"
+        step = {"source": ["file", "in.csv"], "target": ["db", "t0"], "columns": COLUMNS, "checks": checks}
+        usual = self._answers
+        for count in (0, 1):
+            self._answers = {
+                r"SELECT COUNT\(\*\) FROM": lambda _, count=count: [(count,)],
+                r"popetl_0 > 1": lambda _: [(1, "a")],
+                r"(?i)^SELECT \W*id\b.*name\W* IS NULL": lambda sql: [(1,) * (sql.count(",") + 1)],
+            } | usual
+            error = self._work.steps(step).cli("load", "--append", "--processes", 1, code=count).err
+        assert "3 checks failed" in error, error
+        self._answers = usual
+
     def resuming(self):
         self._monkeypatch.setenv("POPETL_SLICE_BYTES", "40")
         self._run({"source": ["file", "in.csv"], "target": ["db", "t0"], "columns": COLUMNS}, "load --resume")
@@ -197,6 +213,7 @@ class Rehearsal:
     def everything(self):
         """Each distinct statement of every mode."""
         self.writing()
+        self.checking()
         self.resuming()
         self.reading()
         shapes = {re.sub(r"(?i)[0-9a-f]{12,}|\bt\d\b|\d+", "", sql): sql for sql in self.statements}

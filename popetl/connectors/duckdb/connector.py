@@ -25,8 +25,6 @@ from popetl.model.schema import Column
 from popetl.values.text import to_text
 
 _MEMORY_LIMIT = "1GB"
-# Each takes its share of that memory.
-_MOST_THREADS = 4
 # Few, as rows may be wide. They are joined into batches.
 _ROWS_AT_ONCE = 512
 _HELD = re.compile("Could not set lock on file|used by another process|File is already open")
@@ -35,6 +33,9 @@ _HELD = re.compile("Could not set lock on file|used by another process|File is a
 class DuckdbConnector(SqlConnector):
     driver_errors = (duckdb.Error,)
     snapshot_statements = ("BEGIN",)
+    # Each takes its share of the memory.
+    most_threads = 4
+    memory_cure = 'raise the connection\'s "memory_limit"'
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
@@ -54,7 +55,7 @@ class DuckdbConnector(SqlConnector):
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "memory_limit": self.memory_limit,
-            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+            "threads": min(os.cpu_count() or 1, self.most_threads),
         }
         read_only = str(options.get("read_only")).lower() == "true"
         try:
@@ -91,7 +92,7 @@ class DuckdbConnector(SqlConnector):
                 'close it, or open it with no config and the same "read_only"'
             )
         is_full = re.search("Out of Memory|failed to (pin|allocate)|could not allocate", message)
-        return StepError(message + '; raise the connection\'s "memory_limit"' * bool(is_full))
+        return StepError(message + f"; {self.memory_cure}" * bool(is_full))
 
     def _send(self, statement: str) -> tuple[int, list[Any]]:
         # The driver's cursor is another session. Its own rows would need pytz for a zoned timestamp.

@@ -2,29 +2,49 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from popetl.connectors.duckdb.connector import DuckdbConnector
+from popetl.connectors.duckdb.writer import computed
 from popetl.model.endpoints import Connection
 from popetl.model.errors import StepError
 
-_MEMORY_LIMIT = "512MB"
+# Past this it spills. It also holds a few blocks of each column.
+_MEGABYTES, _MEGABYTES_A_COLUMN = 96, 2
+# A text of more characters is abridged to its start and its digest.
+_LONG = 160
+_ABRIDGED = f"CASE WHEN length(v) > {_LONG} THEN left(v, {_LONG}) || sha256(v) ELSE v END"
+
+
+class Scratch(DuckdbConnector):
+    most_threads = 1
+    memory_cure = "set POPETL_SCRATCH_MEMORY to more, such as 4GB"
+
+    def abridged(self, text: pa.Array) -> pa.Array:
+        """Short values that are equal only where these are. DuckDB runs out of memory in grouping long ones."""
+        is_short = (pc.max(pc.binary_length(text)).as_py() or 0) <= _LONG
+        return text if is_short else computed(self, text, _ABRIDGED)
 
 
 @contextmanager
-def scratch_database(folder: Path) -> Iterator[DuckdbConnector]:
+def scratch_database(folder: Path, columns: int) -> Iterator[Scratch]:
     """The folder is the caller's alone. What a dead run left there goes."""
     shutil.rmtree(folder, ignore_errors=True)
     try:
         folder.mkdir(mode=0o700, parents=True)
     except OSError as error:
         raise StepError(f'cannot make the folder {folder}: {error.strerror}; set "state_dir" to another') from None
-    database, options = str(folder / "scratch.duckdb"), {"memory_limit": _MEMORY_LIMIT}
+    limit = os.environ.get("POPETL_SCRATCH_MEMORY") or f"{_MEGABYTES + _MEGABYTES_A_COLUMN * columns}MB"
+    database, options = str(folder / "scratch.duckdb"), {"memory_limit": limit}
     try:
-        with closing(DuckdbConnector(Connection("scratch", "duckdb", database=database, options=options))) as scratch:
+        with closing(Scratch(Connection("scratch", "duckdb", database=database, options=options))) as scratch:
             yield scratch
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -34,6 +34,13 @@ def _from_json(spelling: str) -> str:
     return f"CASE WHEN {is_kept} THEN CAST({value} AS VARCHAR) ELSE v END"
 
 
+def computed(connector: SqlConnector, text: pa.Array, expression: str) -> pa.Array:
+    """The expression calls each value `v`."""
+    with connector.translating():
+        rows = connector.session.from_arrow(pa.table({"v": text}))
+        return rows.project(expression).to_arrow_table()[0].combine_chunks()
+
+
 class DuckdbWriter(Writer):
     def __init__(self, connector: SqlConnector, table: TableName, columns: Sequence[Column]) -> None:
         dialect = connector.dialect
@@ -80,19 +87,14 @@ class DuckdbWriter(Writer):
             self._require(array, "json_valid(v)", "is not JSON that DuckDB takes")
         elif target.kind is Kind.OTHER:
             if _NESTED.match(target.native):
-                array = self._computed(array, _from_json(target.native))
+                array = computed(self._connector, array, _from_json(target.native))
             # Its casts round, as that of [1.5] to INTEGER[].
             kept = f"CAST(TRY_CAST(v AS {target.native}) AS VARCHAR) IS NOT DISTINCT FROM v"
             self._require(array, kept, f"is not a value of {target} as DuckDB spells it, so it could change")
         return array
 
     def _require(self, text: pa.Array, condition: str, reason: str) -> None:
-        require(self._computed(text, f"v IS NULL OR {condition}"), reason)
-
-    def _computed(self, text: pa.Array, expression: str) -> pa.Array:
-        with self._connector.translating():
-            rows = self._connector.session.from_arrow(pa.table({"v": text}))
-            return rows.project(expression).to_arrow_table()[0].combine_chunks()
+        require(computed(self._connector, text, f"v IS NULL OR {condition}"), reason)
 
     def _refused_rows(self, batch: pa.Table, message: str) -> Iterator[int]:
         """DuckDB's message gives a key or a check, but no row. One on a column that the batch lacks finds none."""

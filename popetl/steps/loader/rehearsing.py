@@ -45,15 +45,21 @@ class RehearsedLoad(Load):
         self._destination = destination
         self._write = write
         self._context = context
-        self._stand_ins = StandIns(write)
+        self._stand_ins = StandIns(write, self._abridged)
+        self._held = {column.name: column.type for column in write.columns}
         # The target's lock makes it this load's own.
         digest = hashlib.sha256(repr(destination.endpoint.identity).encode()).hexdigest()[:16]
         with ExitStack() as cleanup:
-            scratch = cleanup.enter_context(scratch_database(context.settings.state_dir / f"checks-{digest}"))
+            folder = context.settings.state_dir / f"checks-{digest}"
+            width = len(self._stand_ins.structure.columns)
+            self._scratch = scratch = cleanup.enter_context(scratch_database(folder, width))
             cleanup.enter_context(context.interruptible(scratch.interrupt))
             self._rehearsal = cleanup.enter_context(closing(self._begin_rehearsal(scratch)))
             self._real = cleanup.enter_context(closing(destination.final.begin(replace(write, checklist=None))))
             self._cleanup = cleanup.pop_all()
+
+    def _abridged(self, text: pa.Array) -> pa.Array:
+        return self._scratch.abridged(text)
 
     def _begin_rehearsal(self, scratch: SqlConnector) -> Load:
         write, stand_ins = self._write, self._stand_ins
@@ -100,13 +106,11 @@ class RehearsedLoad(Load):
 
     @contextmanager
     def writer(self) -> Iterator[Writer]:
-        held = {column.name: column.type for column in self._write.columns}
         with self._real.writer() as real, self._rehearsal.writer() as scratch:
-            yield _Both(real, lambda data: self._stand_ins.write(scratch, data, held))
+            yield _Both(real, lambda data: self._stand_ins.write(scratch, data, self._held))
 
     def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
-        # Rows that stay can only make the rehearsal's `unique` stricter.
-        self._rehearsal.spare(None)
+        self._rehearsal.spare(keys and [self._stand_ins.keys(data, self._held) for data in keys])
         self._real.spare(keys)
 
     def apply(self, rows: int) -> Counts:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 
 import pyarrow as pa
 
@@ -28,8 +28,9 @@ _NAMING_COLUMNS = 4
 class StandIns:
     """Only the columns that can change a verdict. They are text, which holds any value, unless their type matters."""
 
-    def __init__(self, write: Write) -> None:
+    def __init__(self, write: Write, abridged: Callable[[pa.Array], pa.Array]) -> None:
         assert write.checklist is not None
+        self._abridged = abridged
         checks, merge = write.checklist.checks, write.merge or Merge()
         names = [column.name for column in write.columns]
         key = write.structure.primary_key if set(write.structure.primary_key) <= set(names) else ()
@@ -41,33 +42,51 @@ class StandIns:
         self.is_scoped = self.needs_old_rows and bool(write.where or write.window)
         # Of the old rows.
         self.read = [column for column in self._real if merge.keep_on_null or column.name in tested]
+        # Of the others, it matters only which values are equal.
+        self._whole = {check.columns[0] for check in write.checklist.named("accepted_values")}
         columns = []
         for column in self._real:
             is_typed = column.type.kind is Kind.INTEGER or column.name == merge.order_by
             is_typed |= column.name.replace('"', '""').casefold() in sql
+            self._whole |= {column.name} if is_typed else set()
             columns.append(Column(column.name, DIALECT.choose(column.type if is_typed else types.TEXT)))
         self.structure = Schema((*columns, *[IN_SCOPE] * self.is_scoped), key)
 
     def write(self, writer: Writer, data: pa.RecordBatch, held: Mapping[str, DataType]) -> None:
         """A column that is not among `held` is NULL."""
-        arrays = []
-        try:
-            for real in self._real:
-                name, own = real.name, self.structure[real.name].type
-                if name not in held:
-                    arrays.append(pa.nulls(len(data), arrow_type(own)))
-                elif own.kind is Kind.TEXT:
-                    arrays.append(canonical(data[name], held[name], real.type))
-                else:
-                    arrays.append(convert(convert(data[name], held[name], real.type, True), real.type, own))
+        with _naming(data):
+            arrays = [self._values(real, data, held) for real in self._real]
             arrays += [pa.repeat(True, len(data))] * self.is_scoped
             writer.write(pa.record_batch(arrays, list(self.structure.names)))
+
+    def keys(self, data: pa.RecordBatch, held: Mapping[str, DataType]) -> pa.RecordBatch:
+        """`data` has only a merge's keys."""
+        real = {column.name: column for column in self._real}
+        with _naming(data):
+            return pa.record_batch({name: self._values(real[name], data, held) for name in data.schema.names})
+
+    def _values(self, real: Column, data: pa.RecordBatch, held: Mapping[str, DataType]) -> pa.Array:
+        name, own = real.name, self.structure[real.name].type
+        try:
+            if name not in held:
+                return pa.nulls(len(data), arrow_type(own))
+            if own.kind is Kind.TEXT:
+                text = canonical(data[name], held[name], real.type)
+                return text if name in self._whole else self._abridged(text)
+            return convert(convert(data[name], held[name], real.type, True), real.type, own)
         except Misfit as misfit:
-            name = misfit.column or name
-            value = to_text(data[name].slice(misfit.row, 1))[0].as_py()
-            raise StepError(
-                f"the checks cannot test the column {name!r}, as its value {value!r:.100} {misfit.reason}"
-            ) from None
+            raise Misfit(misfit.row, misfit.reason, name) from None
+
+
+@contextmanager
+def _naming(data: pa.RecordBatch) -> Iterator[None]:
+    try:
+        yield
+    except Misfit as misfit:
+        value = to_text(data[misfit.column].slice(misfit.row, 1))[0].as_py()
+        raise StepError(
+            f"the checks cannot test the column {misfit.column!r}, as its value {value!r:.100} {misfit.reason}"
+        ) from None
 
 
 def stored_rows(
