@@ -166,6 +166,33 @@ def test_an_expression_sees_the_same_types_in_a_retry(work, sqlite):
     assert sqlite.rows("SELECT * FROM t ORDER BY more") == [(9, 10, 1, 2, 1), (9, 10, 1, 3, None)]
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"target": ["postgres", "t", "id > $least"]},
+        {"target": ["postgres", "landing"], "merge": ["t", ["id"]]},
+        thorough({"target": ["postgres", "t"], "inc": {"column": "id", "lookback": 1}, "primary_key": ["id"]}),
+    ],
+    ids=str,
+)
+def test_a_retry_needs_no_source_and_leaves_the_other_rows(work, sqlite, postgres, keys):
+    sqlite.make("s", "id int, n text", [(1, "1"), (2, "x")])
+    work.settings["params"] = {"least": 0}
+    query = ["sqlite", "SELECT s.id AS id, s.n AS n FROM s WHERE id > $least"]
+    load = {"query": query, "columns": {"id": "int", "n": "int"}, "on_error": "reject", **keys}
+    work.steps(load).cli("run")
+    sqlite.drop("s")
+    assert rejected(work.steps({**load, "sttappend": {"n": {"f": "null_if('x')"}}}), "--retry") == []
+    assert postgres.all("t") == [(1, 1), (2, None)]
+
+
+def test_rejects_go_with_their_table(work, sqlite):
+    step(work, "1,1 2,x", "id,n", ["sqlite", "t"], columns={"id": "int", "n": "int"}, mode="append").cli("load")
+    sqlite.drop("t")
+    assert rejected(work, "--retry") == []
+    assert "t" not in sqlite.tables()
+
+
 def test_a_wider_type_lets_the_rows_in(work, postgres):
     keys = {"header": "id,n", "target": ["postgres", "t"], "mode": "append"}
     step(work, "1,1 2,1.5 3,n/a", columns={"id": "int", "n": "int"}, **keys).cli("run")

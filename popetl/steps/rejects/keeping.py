@@ -142,8 +142,10 @@ class Keeper:
             numbered = [replace(reject, place=str(at)) for at, reject in enumerate(rejects)]
             try:
                 pipeline = self._pipeline(bundle[0], schema, names)
-            except StepError:  # nor could a retry load them
-                continue
+            except StepError:
+                if bundle[-1] not in self._stored:
+                    raise
+                continue  # the mapping has changed so much that no retry could load them
             for batch in batches_of(schema, numbered):
                 mapped = sifted(pipeline, batch, Counter(), len(rejects))[0]
                 assert mapped.locate is not None
@@ -152,9 +154,8 @@ class Keeper:
 
     def _pipeline(self, group: Group, schema: Schema, names: Sequence[str]) -> Pipeline:
         structure, dialect = self._fit.structure, self._destination.final.dialect
-        plan = Planner(Retry.of(self._step, group), KeptRows(schema, (), group.untyped), dialect, self._context).plan(
-            structure
-        )
+        source = KeptRows(schema, (), group.untyped)
+        plan = Planner(Retry.of(self._step, group), source, dialect, self._context).plan(structure)
         stored = Schema(self._fit.columns)
         outlets = [Outlet(field, (column,)) for field in plan.fields if (column := stored.find(field.name))]
         needed = {outlet.field.name for outlet in outlets if outlet.columns[0].name in names}
