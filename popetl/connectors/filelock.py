@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import errno
-import glob
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,6 +17,7 @@ from popetl.model.errors import Locked, StepError
 
 # Another run may hold a new scratch lock for a moment, taking it for a dead one.
 _SWEEP_SECONDS = 10
+_SCRATCH_STEM = re.compile(r"popetl-scratch-[0-9a-f]{16}")
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CURE = "free some space, or set TMPDIR"
 
@@ -63,17 +64,21 @@ def scratch_folder() -> Iterator[Path]:
     with ExitStack() as stack:
         try:
             parent = Path(tempfile.gettempdir())
-            for lock in parent.glob("popetl-scratch-*.lock"):
-                with suppress(StepError), locked(lock, "scratch"):
-                    for left in parent.glob(f"{glob.escape(lock.stem)}-*"):
-                        shutil.rmtree(left, ignore_errors=True)
-            # The lock comes before its folder and goes after it, so no kill leaves a folder without one.
+            _sweep_scratch(parent)
+            # The lock comes before its folder and goes after it, so a folder whose lock is free is a dead run's.
             stem = f"popetl-scratch-{os.urandom(8).hex()}"
             stack.enter_context(locked(parent / f"{stem}.lock", "a temporary folder", _SWEEP_SECONDS))
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=f"{stem}-"))
         except OSError as error:
             raise StepError(f"cannot make a temporary folder: {error.strerror}; {_CURE}") from None
         yield Path(folder)
+
+
+def _sweep_scratch(parent: Path) -> None:
+    for stem in {found[0] for path in parent.glob("popetl-*") if (found := _SCRATCH_STEM.match(path.name))}:
+        with suppress(StepError), locked(parent / f"{stem}.lock", "scratch"):
+            for left in parent.glob(f"{stem}-*"):
+                shutil.rmtree(left, ignore_errors=True)
 
 
 @contextmanager

@@ -83,6 +83,19 @@ class Terminate(Fault):
         time.sleep(self.random.random() * 0.005)
 
 
+class TerminateAtRmdir(Terminate):
+    """Python raises the signal inside the clean-up, which it cuts short."""
+
+    def meet(self, run, stage, action, hold):
+        if action.startswith("os.rmdir"):
+            super().meet(run, stage, action, hold)
+
+    def strike(self, run, hold):
+        os.kill(run.pid, signal.SIGTERM)
+        # The wait for the suite ends only with the signal.
+        hold.recv(1)
+
+
 class KillWorker(Fault):
     codes = (1,)
     weight = 12

@@ -60,6 +60,10 @@ def test_a_fault_leaves_old_or_new_rows_and_the_next_run_succeeds(trial, setting
         assert any(begun.night(kind, stage, then=Kill) for _ in range(5)), f"{kind.__name__} never struck at {stage}"
 
 
+def test_a_temporary_folder_that_outlives_its_lock_is_swept(trial):
+    assert trial(Setting("mysql", "replace")).night(faults.TerminateAtRmdir, "tidy", -3)
+
+
 @pytest.mark.parametrize("kind", ["postgres", thorough("mysql")])
 def test_a_server_that_crashes_or_runs_out_of_disk_loses_nothing(trial, kind):
     begun = trial(Setting(kind, "inc", resumes=True), harms=True)
