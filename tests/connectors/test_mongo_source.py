@@ -338,3 +338,21 @@ def test_surveyed_documents_are_read_again_only_if_they_are_many(mongo, work, sq
     work.steps({"source": ["mongo", "s"], "target": ["sqlite", "t"]}).cli("load")
     assert mongo["system.profile"].count_documents({"command.find": "s"}) == reads
     assert sqlite.all("t") == [(n, str(n)) for n in range(50)]
+
+
+@pytest.mark.parametrize(
+    "keys", [{"merge": {"keys": ["_id"]}}, {"merge": ["t", ["n"]], "target": ["sqlite", "landing"]}, {"inc": ["n"]}, {}]
+)
+def test_an_empty_collection_makes_no_table_from_guesses(mongo, sqlite, work, keys):
+    mongo["s"].database.create_collection("s")
+    step = {"source": ["mongo", "s"], "target": ["sqlite", "t"], **keys}
+    for command in ("run", "load"):
+        assert "is not made yet" in work.steps(step).cli(command).err
+    assert "no rows" in work.steps({**step, "checks": {"min_rows": 1}}).fails("load")
+    assert sqlite.tables() == []
+    mongo["s"].insert_one({"_id": 1, "n": 2})
+    work.steps(step).cli("run")
+    assert sqlite.all("t") == [(1, 2)]
+    mongo["s"].delete_many({})
+    work.cli("run")
+    assert sqlite.count("t") == bool(keys)

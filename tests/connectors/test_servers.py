@@ -9,6 +9,7 @@ from pyarrow import parquet
 from tests.support.extremes import TEXTS
 from tests.support.servers import server
 from tests.support.systems.mysql import Mysql
+from tests.support.workspace import thorough
 
 
 def from_csv(work, text, **keys):
@@ -101,3 +102,27 @@ def test_a_key_built_after_the_rows_is_there_and_refuses_a_repeat(postgres, sqli
     assert postgres.tables() == []
     work.steps(step).cli("load")
     assert (postgres.primary_key("t"), postgres.all("t")) == (["id"], [("01",), ("1",)])
+
+
+@pytest.mark.parametrize("call", ["to_date('%Y-%m-%d')", "fDFile()"])
+def test_a_date_function_makes_zero_dates_null(mysql, sqlite, work, call):
+    mysql.run("SET sql_mode = ''")
+    mysql.make("s", "id integer, day date", enumerate(["2024-02-29", "0000-00-00", "2024-00-15", "0007-03-01"]))
+    step = {"source": ["mysql", "s"], "target": ["sqlite", "t"], "sttappend": {"day": {"f": call}}}
+    (warning,) = work.steps(step).result("run")["warnings"]
+    assert "2 " in warning
+    assert [day for _, day in sqlite.all("t")] == ["2024-02-29", None, None, "0007-03-01"]
+
+
+@pytest.mark.parametrize("rows", [300, thorough(2000)])
+def test_wide_rows_do_not_pile_up_before_a_slow_target(sqlite, postgres, work, rows):
+    sqlite.make("s", "id integer", [(n,) for n in range(rows)])
+    postgres.make("t", "id integer, v text, size integer")
+    postgres.run(
+        "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.02); "
+        "NEW.size = octet_length(NEW.v); NEW.v = NULL; RETURN NEW; END $$",
+        "CREATE TRIGGER slow BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION slow()",
+    )
+    query = "SELECT id, printf('%.*c', 1048576, 'x') AS v FROM s"
+    assert work.steps({"query": ["sqlite", query], "target": ["postgres", "t"]}).peak_mib("load") < 250
+    assert postgres.all("t", "id, size") == [(n, 1 << 20) for n in range(rows)]

@@ -169,3 +169,11 @@ def test_a_rehearsal_takes_bounded_memory(postgres, work):
     query = "SELECT n, md5(n::text) || repeat('x', 2000) AS code FROM generate_series(1, 200000) n"
     work.steps({"query": ["postgres", query], "target": ["file", "t.csv.zst"], "checks": UNIQUE})
     assert work.peak_mib("load") < 300
+
+
+def test_a_table_with_no_transactions_takes_only_checks_that_come_first(mysql, load):
+    mysql.run("CREATE TABLE t (id integer, code text) ENGINE = MyISAM")
+    load("1,a", UNIQUE, target=["mysql", "t"])
+    assert "more than one row" in load("2,b 3,b", UNIQUE, target=["mysql", "t"], code=1)["error"]
+    assert "cannot undo" in load("2,a", UNIQUE, "--append", target=["mysql", "t"], code=1)["error"]
+    assert mysql.all("t") == [(1, "a")]

@@ -77,3 +77,16 @@ def test_map_says_when_it_falls_back_on_text(mysql, postgres, work):
 def test_a_declared_type_maps_once(postgres, work, spelling):
     work.steps({"target": ["postgres", "sales.t"], "columns": {"v": spelling}}).cli("map")
     assert work.result("map")["sql"] == []
+
+
+@pytest.mark.parametrize("keys", [{}, {"inc": ["id"]}])
+def test_map_shows_wider_columns_before_it_makes_them(origin, mysql, work, keys):
+    work.connect(db=mysql).steps({"source": ["origin", "s"], "target": ["db", "t"], **keys}).cli("run")
+    origin.run("ALTER TABLE s ALTER code TYPE varchar(40), ALTER n TYPE bigint")
+    (table,) = work.result("map", "--dry-run")["tables"]
+    code, number = (note.lower() for note in table["notes"][:2])
+    assert all(part in code for part in ("code", "varchar(4)", "varchar(40)"))
+    assert "bigint" in number
+    assert mysql.types("t") == {"id": "int", "code": "varchar(4)", "n": "int"}
+    assert code in work.cli("map").out.lower()
+    assert mysql.types("t") == {"id": "int", "code": "varchar(40)", "n": "bigint"}

@@ -37,6 +37,12 @@ class Inspection:
 
     def require_runnable(self) -> None:
         """Before any row is staged."""
+        for check in () if self._table.has_transactions else self._checklist.checks:
+            if self._write.landing or self._write.could_repeat(check):
+                raise StepError(
+                    f"{check.place}: the check {check} could fail only once rows have been written, which a table with "
+                    "no transactions cannot undo; use one that has them, as InnoDB does"
+                )
         for check in self._checklist.named("unique"):
             for column in self._of(check):
                 if not self._dialect.groups(column.type):
