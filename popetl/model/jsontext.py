@@ -7,9 +7,8 @@ from itertools import accumulate
 
 from popetl.model.limits import MOST_JSON_DEPTH
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
+_BETWEEN_BRACKETS = re.compile(rb'(?:"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)|[^"\[\]{}]++)++', re.DOTALL)
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 # By what stands where a parser stopped.
 _CURES = {
     r"\\|(?<=\\)": r"write a backslash twice, or a Windows path with /",
@@ -30,5 +29,5 @@ def cure_at(text: str, position: int) -> str:
 def is_too_deep(json: bytes) -> bool:
     if json.count(b"[") + json.count(b"{") <= MOST_JSON_DEPTH:
         return False
-    steps = memoryview(_STRING.sub(b"", json).translate(_STEPS, _NOT_BRACKETS)).cast("b")
+    steps = memoryview(_BETWEEN_BRACKETS.sub(b"", json).translate(_STEPS)).cast("b")
     return MOST_JSON_DEPTH + 1 in accumulate(steps)

@@ -132,14 +132,15 @@ def _from_yaml(text: str, name: str) -> Any:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             written += isinstance(event, yaml.NodeEvent)
             if depth > MOST_DEPTH or written > _MOST_VALUES:
-                raise ConfigError(
-                    f"{name}:{event.start_mark.line + 1}: {TOO_DEEP if depth > MOST_DEPTH else _TOO_MANY}"
-                )
+                line = getattr(event.start_mark, "line", 0) + 1
+                raise ConfigError(f"{name}:{line}: {TOO_DEEP if depth > MOST_DEPTH else _TOO_MANY}")
         root = yaml.compose(text, loader)
     except yaml.YAMLError as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
         what = getattr(error, "problem", "it holds a control character")
-        cure = "check its quotes, and indent with plain spaces, not tabs"
+        if "nesting depth" in str(what):  # the parser's own limit, as it looks ahead
+            raise ConfigError(f"{name}:{line}: {TOO_DEEP}") from None
+        cure = "check its quotes, and write plain spaces, not tabs or no-break spaces"
         cure = "write a Windows path with /, or in single quotes" if re.search("escape|hex", str(what)) else cure
         raise ConfigError(f"{name}:{line}: is not valid YAML ({what}); {cure}") from None
     return [] if root is None else built(root, 0)

@@ -28,9 +28,10 @@ def read_entries(step: Mapping[str, Member], dialect: Dialect | None, problems: 
     entries: dict[str, Entry] = {}
     own_names: dict[str, dict[str, str]] = {key: {} for key in COLUMN_KEYS}
     for key, members in written.items():  # the order written is the columns' order
-        earlier = list(entries)
+        earlier = dict.fromkeys(entries)
         for member in members:
-            own_names[key][member.key] = name = match_name(member.key, earlier) or member.key
+            name = member.key if member.key in earlier else match_name(member.key, earlier) or member.key
+            own_names[key][member.key] = name
             unfed = key == "columns" and bool(written.get("mapping"))
             entries.setdefault(name, Entry(name, optional=key == "sttappend", unfed=unfed, place=member.place))
     for key in COLUMN_KEYS:  # and each key overrides those before it

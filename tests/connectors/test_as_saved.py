@@ -37,6 +37,11 @@ def test_spaces_after_every_separator(load):
     assert load("a, b\nx, y\nz,w\n")[0] == [("x", " y"), ("z", "w")]
 
 
+def test_other_separators_in_a_value_of_many_lines(load):
+    text = "a; b\n" * 20
+    assert load(f'n,text\n1,"{text}"\n2,x\n')[0] == [(1, text), (2, "x")]
+
+
 def test_spaced_text_is_read_as_python_reads_it(load):
     chance = random.Random(0)
     values = ["x y ", 'x"y', '" a, b"', '"p "", q\n, r"', "é"]
@@ -128,3 +133,8 @@ def test_scripts_saved_on_windows_and_joined(work, db, ending):
     work.write("Setup.SQL", "".join(f"\ufeff{script}" for script in scripts).replace("\n", ending))
     assert "made" in work.cli("exec", "db", "Setup.SQL").text
     assert db.all("t") == [(1, f"x{ending}y")]
+
+
+def test_a_script_pasted_from_a_web_page(work, sqlite):
+    assert "no-break space outside quotes" in work.fails("exec", "sqlite", "SELECT\xa01 AS a;")
+    assert "no-break" not in work.fails("exec", "sqlite", "SELECT '\xa0' FROM nowhere;")

@@ -66,7 +66,9 @@ class DelimitedReader(Reader):
                 text = rest + (more or b"\n" * (not rest.endswith(b"\n")))
                 # The line feed of a split CRLF would count as a line of its own.
                 text, held = (text[:-1], b"\r") if text.endswith(b"\r") else (text, b"")
-                size, flaws = syntax.whole_rows(text), None
+                # Looking for the end of a long row would copy it several times.
+                is_unfinished = len(rest) > 4 * usual and syntax.quote and syntax.may_become_a_row(text)
+                size, flaws, rest = 0 if is_unfinished else syntax.whole_rows(text), None, b""
                 if not size:
                     size, flaws = self._past_broken_quote(text, offset, bool(more), is_cut=end is not None)
                 if size:

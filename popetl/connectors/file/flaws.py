@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from popetl.connectors.file.blocks import Flaw
 from popetl.connectors.file.spacing import Spaced
@@ -13,6 +14,7 @@ QUOTE_CURE = 'double each quote inside a quoted value, or set "quote" to "" if q
 NEVER_CLOSED = "opens a quote that is never closed"
 # How far past its first line a row with a broken quote may reach.
 REACH = 64 << 10
+_MOST_COUNTED = 100_000
 _LINE_END = re.compile(rb"\r\n|[\r\n]|\Z")
 
 
@@ -76,6 +78,6 @@ class Sieve:
         delimiter = self._syntax.delimiter
         if not match[0].strip(f"{delimiter} \t\r\n".encode()):
             return []
-        count = self._field.subn(b"", match[0])[1]
+        count = sum(1 for _ in islice(self._field.finditer(match[0]), _MOST_COUNTED))
         cure = f"quote values that hold {delimiter!r}" if count > self._width else "complete or remove it"
-        return [Flaw(*match.span(), f"has {count} field(s), not {self._width}; {cure}")]
+        return [Flaw(*match.span(), f"has {count}{'+' * (count == _MOST_COUNTED)} field(s), not {self._width}; {cure}")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import reduce
 
@@ -21,6 +22,8 @@ _DATE_FORMATS = (
     *(mark.join(order) for mark in "/.-" for order in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"), ("%m", "%d", "%Y"))),
     *("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"),
 )
+# As all of those start. It spares other columns the time that compiling each takes.
+_THREE_PARTS = re.compile(r"\w{1,9}[ ./-]\w{1,9},?[ ./-]\d")
 # Which century, and which part is the year, only the user knows.
 _SHORT_YEAR = r"(?:\d\d?/\d\d?/\d\d|\d\d?-[A-Z][a-zA-Z]{2}-\d\d)(?: \d\d?:\d\d.*)?"
 # 1E5 may well be a code.
@@ -171,6 +174,7 @@ class Numbers(Evidence):
 class Moments(Evidence):
     def __init__(self, date_format: str) -> None:
         self._formats = [date_format] if date_format else list(_DATE_FORMATS)
+        self._is_given = bool(date_format)
         self._example = ""
         self._shapes: set[str] = set()
 
@@ -180,6 +184,8 @@ class Moments(Evidence):
         iso, others = values.filter(is_iso), values.filter(pc.invert(is_iso))
         if len(others):
             self._example = self._example or others[0].as_py()
+            if not self._is_given and not _THREE_PARTS.match(self._example):
+                return False
             self._formats = [form for form in self._formats if not to_iso(others, form).null_count]
             if not self._formats:
                 return all_true(matches(others, _SHORT_YEAR))

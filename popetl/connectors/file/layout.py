@@ -50,7 +50,7 @@ def find_layout(file: File) -> Layout | None:
     if not rows and head[start:].strip(f"{syntax.delimiter} \r\n".encode()):
         raise file.problem(start, 'has a quote that is not closed, or text after one; fix it, or set "quote" to ""')
     if not options.header:
-        width = _usual_width(rows if file.sets_aside else rows[:1])[0] if rows else 1
+        width = _usual_width(rows if file.sets_aside else rows[:1])
         return Layout(syntax, numbered(file, [""] * width), width, start)
     if not rows:
         return None
@@ -104,7 +104,7 @@ def _syntax(file: File, delimiter: str, head: bytes, start: int) -> Syntax:
     spaced = Spaced(delimiter, file.options.quote)
     is_likely = delimiter in ",;|" and head.find(f"{delimiter} ".encode(), start, start + _GLANCE_BYTES) >= 0
     rows = _filled_rows(file, spaced, head, start) if is_likely else []
-    width = _usual_width(rows)[0] if rows else 0
+    width = _usual_width(rows)
     is_spaced = are_spaced([row for row in rows if len(row.fields) == width])
     return spaced if is_spaced else Syntax(delimiter, file.options.quote)
 
@@ -139,9 +139,8 @@ def _bounded_rows(syntax: Syntax, head: bytes, start: int) -> Iterator[Row]:
     yield Row(start, len(head), [b"?"] * (_MOST_COLUMNS + 1))
 
 
-def _usual_width(rows: list[Row]) -> tuple[int, int]:
-    """And how many rows have it."""
-    return Counter(len(row.fields) for row in rows).most_common(1)[0]
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(len(row.fields) for row in rows).most_common(1)[0][0] if rows else 1
 
 
 def _sniff(file: File, head: bytes, start: int) -> Syntax:
@@ -149,7 +148,9 @@ def _sniff(file: File, head: bytes, start: int) -> Syntax:
     scores = {}
     for syntax in candidates:
         if rows := _filled_rows(file, syntax, head, start):
-            (width, agreeing), first = _usual_width(rows), len(rows[0].fields)
+            width, first = _usual_width(rows), len(rows[0].fields)
+            # In lines, or a wrong mark would gain from each line of a quoted value.
+            agreeing = sum(1 + head.count(b"\n", row.offset, row.end - 1) for row in rows if len(row.fields) == width)
             if width > 1 or first > 1:
                 scores[syntax] = (width > 1, agreeing + (first == width))
     best = [syntax for syntax, score in scores.items() if score == max(scores.values())]
@@ -161,7 +162,7 @@ def _sniff(file: File, head: bytes, start: int) -> Syntax:
 
 def _header(file: File, rows: list[Row]) -> Row:
     """The first row, unless it is plainly a title."""
-    width, _ = _usual_width(rows)
+    width = _usual_width(rows)
     full = (at for at, row in enumerate(rows) if len(row.fields) == width and row.filled > min(1, width - 1))
     at = next(full, 0)
     if at == 0 or width == 1:

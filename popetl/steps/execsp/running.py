@@ -90,7 +90,8 @@ class _Runner:
             return self._send(part, sql) if isinstance(part, Statement) else self._obey(part)
         except StepError as error:
             lines_before = error.lines_before if isinstance(error, StatementFailed) else 0
-            raise self._script.problem(part.line + lines_before, error) from None
+            hint = self._script.hint(part) if isinstance(part, Statement) else ""
+            raise self._script.problem(part.line + lines_before, f"{error}{hint}") from None
 
     def _send(self, statement: Statement, sql: str) -> int:
         if not self._session.fits_a_transaction(sql):

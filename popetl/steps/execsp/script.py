@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -12,11 +13,13 @@ from typing import Any
 from popetl.model.errors import StepError
 from popetl.spec.steps import ScriptItem
 from popetl.sqltext.commands import Command
-from popetl.sqltext.lexer import Lexicon
+from popetl.sqltext.lexer import CODE, Lexicon, tokenize
 from popetl.sqltext.params import BadParameter, substitute
 from popetl.sqltext.splitter import MOST_CHARACTERS, PRINT, ScriptError, Splitter, Statement
 
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
+_TYPESET = re.compile("[\xa0\u200b\u2018\u2019\u201c\u201d\u202f\ufeff]")
 
 
 class Script:
@@ -111,3 +114,9 @@ class Script:
         filled = self.filled(statement, lambda: Lexicon("odbc"))
         said = PRINT.fullmatch(filled)
         return filled[len("print") :].strip() if said is None else said[2] or said[1].replace("''", "'")
+
+    def hint(self, statement: Statement) -> str:
+        """For one that failed: what a word processor or a web page may have left in it."""
+        tokens = tokenize(statement.text, self._splitter.lexicon) if _TYPESET.search(statement.text) else []
+        found = _TYPESET.search("".join(text for kind, text in tokens if kind is CODE))
+        return f"; it has a {unicodedata.name(found[0]).lower()} outside quotes, so type it again" if found else ""
