@@ -59,7 +59,9 @@ def names_in(sql: str) -> list[str]:
             duckdb.SQLExpression(sql)
             (serialized,) = engine.execute("SELECT json_serialize_sql(?)", [f"SELECT ({sql}\n)"]).fetchall()[0]
             nodes = list(_nodes(json.loads(serialized)))
-        except (duckdb.Error, RecursionError) as error:
+        except RecursionError:
+            raise ValueError(f"the expression {sql!r:.200} is nested too deeply; calculate it in a query") from None
+        except duckdb.Error as error:
             raise ValueError(f"cannot read the expression {sql!r:.200}: {str(error).splitlines()[0]}") from None
     if nodes[0]["error"] or any(node.get("class") in ("SUBQUERY", "STAR", "WINDOW") for node in nodes):
         raise ValueError(f"{sql!r:.200} must be one expression over one row's columns; a query can do more")
@@ -103,7 +105,9 @@ class Expression:
                 relation = _relation(engine, empty).filter(f"{self._sql} IS NULL")
                 self.type = type_of(relation.project(self._sql).to_arrow_table().schema[0].type)
             except duckdb.Error as error:
-                raise ValueError(f"cannot use the expression {sql!r:.200}: {_message(error)}") from None
+                texts = [repr(column.name) for column in columns if column.type.kind is Kind.TEXT]
+                cure = f' It reads {", ".join(texts)} as text; "t" declares another type' if texts else ""
+                raise ValueError(f"cannot use the expression {sql!r:.200}: {_message(error)}{cure}") from None
         if self.type.kind is Kind.OTHER:
             self._sql, self.type = f"CAST({self._sql} AS VARCHAR)", types.TEXT
 

@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popetl.model.errors import Misfit
+from popetl.model.jsontext import is_too_deep
+from popetl.model.limits import JSON_TOO_DEEP, MOST_JSON_DEPTH
 from popetl.model.types import DataType, Kind, Quirk, Unit
 from popetl.values.arrow import require, rows_where
 from popetl.values.numbers import fits_64_bits
@@ -139,6 +141,8 @@ def _check_json(row: int, document: str, target: DataType) -> None:
     def constant(name: str) -> None:
         raise ValueError(name)
 
+    if len(document) > MOST_JSON_DEPTH and is_too_deep(document.encode()):
+        raise Misfit(row, JSON_TOO_DEEP)
     try:
         json.loads(document, object_pairs_hook=members, parse_int=number, parse_float=number, parse_constant=constant)
     except (ValueError, RecursionError):

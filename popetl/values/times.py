@@ -22,7 +22,7 @@ _HAS_A_ZONE = 'has a time zone, which {} would drop; use a zoned type, or "f": "
 _HAS_NO_ZONE = 'has no time zone, which {} needs; say which with "f": "assume_zone(\'UTC\')"'
 _NOT_A_DATE = (
     "is not a valid date in YYYY-MM-DD form; the date functions, such as to_date(format), "
-    "read other forms and make impossible dates NULL"
+    'read other forms and make impossible dates NULL; for a file, set "date_format"'
 )
 
 

@@ -86,7 +86,9 @@ def _spelled(name: str, data_type: DataType) -> str:
 def _parsed_as(data_type: DataType) -> pa.DataType:
     if data_type.kind is Kind.TIMESTAMP:
         return pa.timestamp("us")
-    return arrow_type(data_type) if data_type.kind in _PARSED else pa.string()
+    arrow = arrow_type(data_type)
+    # Arrow's CSV reader has no decimals of more than 38 digits.
+    return arrow if data_type.kind in _PARSED and not pa.types.is_decimal256(arrow) else pa.string()
 
 
 def _parse(block: bytes, column_types: dict[str, pa.DataType]) -> pa.Table:
