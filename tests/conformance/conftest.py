@@ -32,3 +32,9 @@ def db(system, new_database, work):
     database = new_database(system)
     work.connect(db=database)
     return database
+
+
+@pytest.fixture
+def work(work):
+    work.verifies = True
+    return work

@@ -46,8 +46,11 @@ def test_lookback_finds_late_rows(events, db, work):
     assert "needs a key" in work.steps(step).fails("load")
     work.steps({**step, "primary_key": ["id"]}).cli("load")
     events((2, "2026-01-01 09:50:00"), (3, "2026-01-01 09:49:59"))
+    work.verifies = False
     assert work.result("load")["rows_written"] == 1
     assert ids(db) == [1, 2]
+    assert "missing: id=3" in work.fails("verify")
+    work.verifies = True
     work.cli("load", "--full-refresh")
     assert ids(db) == [1, 2, 3]
 

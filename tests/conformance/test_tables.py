@@ -91,5 +91,6 @@ def test_a_script_is_one_transaction_and_names_its_line(db, work):
 @pytest.mark.sql
 def test_a_query_may_read_the_table_that_it_replaces(db, work):
     db.make("t", "n integer", [(1,), (2,)])
+    work.verifies = False  # the load changes its own source
     work.steps({"query": ["db", "SELECT n + 1 AS n FROM t -- one more"], "target": ["db", "t"]}).cli("load")
     assert db.all("t") == [(2,), (3,)]

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,8 @@ class Workspace:
         self.folder = folder
         self.settings = {"connections": {"file": {"type": "file", "folder": "."}}, "include": ["*.steps.*"]}
         self.spawned = []
+        # `verify` must pass for each step that `cli` has loaded.
+        self.verifies = False
         self._databases = []
         folder.mkdir()
 
@@ -88,7 +91,25 @@ class Workspace:
         outcome = Outcome(ran.exit_code, ran.stdout, ran.stderr)
         assert "Traceback" not in outcome.text
         assert code is None or outcome.code == code, outcome.text
+        if self.verifies and arguments[0] in ("load", "run") and "--dry-run" not in arguments:
+            self._verify_loaded(outcome, arguments)
         return outcome
+
+    def _verify_loaded(self, outcome, arguments):
+        if outcome.code and "--json" not in arguments:
+            return
+        loads = outcome.json["steps"] if outcome.code else []
+        failed = {step["name"] for step in loads if step["status"] != "success"}
+        if outcome.code and len(failed) == len(loads):
+            return
+        flags = ["--append"] * ("--append" in arguments)
+        flags += (
+            part for pair in pairwise(arguments) if pair[0] in ("--param", "--source", "--target") for part in pair
+        )
+        steps = self.cli("verify", "--json", "--processes", 1, *flags, code=None).json["steps"]
+        assert steps
+        errors = [step["error"] for step in steps if step["status"] != "success" and step["name"] not in failed]
+        assert not errors, "\n".join(errors)
 
     def result(self, *arguments, code=0):
         """The JSON result of the only step."""
@@ -110,14 +131,16 @@ class Workspace:
         return self.finish(self.spawn(*arguments, **options), code)
 
     def peak_mib(self, *arguments):
-        """Polled, as the figure that `wait4` gives includes the memory of this process."""
+        return self.measured(*arguments)[0]
+
+    def measured(self, *arguments, code=0):
+        """The peak in MiB, and the outcome. Polled, as what `wait4` gives includes the memory of this process."""
         process, peak = self.spawn(*arguments), 0
         while process.poll() is None:
             status = Path(f"/proc/{process.pid}/status").read_text()
             peak = max([peak, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
             time.sleep(0.02)
-        self.finish(process)
-        return peak / 1024
+        return peak / 1024, self.finish(process, code)
 
     def finish(self, process, code=0):
         out, err = process.communicate(timeout=200)
