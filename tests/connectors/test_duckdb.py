@@ -267,7 +267,7 @@ def test_a_union_whose_member_is_null_is_null(duck, work, sqlite):
     assert [v for _, v in sqlite.all("t")] == [None, None, None, "NULL", "null", "1.5"]
 
 
-@pytest.mark.parametrize(("where", "rows"), [("", 150_000), thorough("v LIKE '%149999x%'", 1)])
+@pytest.mark.parametrize(("where", "rows"), [("v LIKE '%149999x%'", 1), thorough("", 150_000)])
 def test_reading_takes_bounded_memory(duck, work, where, rows):
     duck.run(
         "SET force_compression = 'uncompressed'",
