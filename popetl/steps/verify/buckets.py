@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from popetl.model.errors import StepError
 
 _PIECE_BYTES = 1 << 20
-_LOT_BYTES = 8 << 20
+_LOT_BYTES = 4 << 20
 # Of a key's digest, for each round of splitting.
 _BITS = 4
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
@@ -19,6 +20,9 @@ from popetl.steps.verify.scans import Scan, abreast, identical_rows
 from popetl.steps.verify.sides import Row
 from popetl.steps.verify.tally import SHOWN, Finding, Keeps, Tally
 
+# One comparison keeps several threads or workers busy, so more at once would only add their memory.
+_TURN = threading.Lock()
+
 
 def verify_step(step: MappingStep, context: RunContext, result: StepResult) -> None:
     try:
@@ -31,14 +35,28 @@ def _verify(step: MappingStep, context: RunContext, result: StepResult, *, may_c
     with ExitStack() as stack:
         pairing = Pairing(step, context, stack)
         comparison = _Comparison(pairing, context, result, may_cut)
-        tally = comparison.count()
-        if result.rows_missing or result.rows_extra or result.rows_changed:
-            comparison.show(tally.first[: SHOWN - len(result.differences)])
-            raise StepError(message(str(step.final), result))
+        kept = 0
+        if not comparison.is_identical():
+            stack.enter_context(_own_turn(context))
+            tally = comparison.count()
+            if result.rows_missing or result.rows_extra or result.rows_changed:
+                comparison.show(tally.first[: SHOWN - len(result.differences)])
+                raise StepError(message(str(step.final), result))
+            kept = tally.kept
     remarks = [f"{step.final}: equals its source, {result.rows_read:,} rows"]
-    remarks += [f"it also keeps {tally.kept:,} other rows"] * bool(tally.kept)
+    remarks += [f"it also keeps {kept:,} other rows"] * bool(kept)
     remarks += [f"not compared: {', '.join(pairing.passed_over)}"] * bool(pairing.passed_over)
     context.say("; ".join(remarks))
+
+
+@contextmanager
+def _own_turn(context: RunContext) -> Iterator[None]:
+    while not _TURN.acquire(timeout=0.1):
+        context.require_running()
+    try:
+        yield
+    finally:
+        _TURN.release()
 
 
 class _Comparison:
@@ -48,16 +66,19 @@ class _Comparison:
         self._result = result
         self._may_cut = may_cut
         self._source, self._target = pairing.scans()
-        result.rows_read, result.rows_missing, result.differences = 0, 0, []
+        result.rows_missing, result.differences = 0, []
 
-    def count(self) -> Tally:
-        result, rules = self._result, self._pairing.rules
-        tally = Tally(self._pairing.digester, rules)
+    def is_identical(self) -> bool:
+        """False also where that cannot be told without reading the rows."""
+        rules = self._pairing.rules
         # A merge's target must not repeat what its source does, and an append's is seldom the same.
         may_be_identical = not rules.merges and rules.keeps is not Keeps.ANYTHING
-        if may_be_identical and (rows := identical_rows(self._source, self._target)) is not None:
-            result.rows_read = rows
-            return tally
+        rows = identical_rows(self._source, self._target) if may_be_identical else None
+        self._result.rows_read = rows or 0
+        return rows is not None
+
+    def count(self) -> Tally:
+        result, tally = self._result, Tally(self._pairing.digester, self._pairing.rules)
         with closing(self._numbered()) as digests, closing(lots(digests)) as found:
             for lot in found:
                 self._context.require_running()
