@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from popetl.model.checks import Check, Checklist
 from popetl.model.endpoints import Connection, Endpoint
-from popetl.model.errors import Misfit, StepError
+from popetl.model.errors import Misfit
 from popetl.model.modes import Incremental, Merge, Seq, Span
 from popetl.model.schema import Column, Schema
 from popetl.model.state import Position, TargetState
@@ -284,10 +284,6 @@ class Load(ABC):
     @abstractmethod
     def writer(self) -> AbstractContextManager[Writer]:
         """The writer in this process. Called once at most."""
-
-    def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
-        """Before `apply`: `delete_missing` must keep the rows with these values of the merge's keys. None: all rows."""
-        raise StepError('this target cannot tell a rejected row from one that is gone; remove "delete_missing"')
 
     @abstractmethod
     def apply(self, rows: int) -> Counts:

@@ -62,7 +62,8 @@ class Group:
     step: str
     # A digest of the step's source and its target's `where`, as they are written.
     owner: str
-    # The target's `where`, with the parameters of that load.
+    # The target's `where`: as it is written, and with the parameters of that load.
+    where: str
     scope: str
     # The load that first met the rows, and when it began.
     load: str
@@ -76,6 +77,10 @@ class Group:
     @property
     def stage(self) -> Stage:
         return self.rejects[0].stage
+
+    def is_rescoped(self, step: str, where: str) -> bool:
+        """Its step's `where` has been rewritten since."""
+        return self.step == step and self.where != where
 
     def to_dict(self) -> dict[str, Any]:
         schema = self.schema
@@ -107,7 +112,7 @@ def require_room(size: int) -> None:
         )
 
 
-_LABELS = ("id", "step", "owner", "scope", "load", "at")
+_LABELS = ("id", "step", "owner", "where", "scope", "load", "at")
 
 
 def _type_to_dict(data_type: DataType) -> dict[str, Any]:

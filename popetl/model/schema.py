@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -39,7 +39,7 @@ class Schema:
     # A collection with no declared structure: it takes any other column too.
     is_open: bool = False
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
@@ -67,6 +67,8 @@ class Schema:
 
 def match_name(name: str, names: Iterable[str]) -> str | None:
     """The exact name, else the only one that differs in letter case alone."""
+    if isinstance(names, Collection) and name in names:
+        return name
     folded = name.casefold()
     alike = [candidate for candidate in names if candidate.casefold() == folded]
     if name in alike:

@@ -50,11 +50,21 @@ def test_bad_rows_are_kept_past_the_position_and_tried_again(work, db, load):
 
 def test_a_rejected_row_is_not_missing_and_never_replaces_a_later_one(work, db, load):
     merge, mirror = {"keys": ["id"]}, {"keys": ["id"], "delete_missing": True}
-    load("1,a,1 2,b,2 3,c,3 4,d,4", merge=mirror)
-    assert "deletes nothing" in load("1,a,1 2,b", merge=mirror)["warnings"][0]
-    assert load("1,a,1 2,B,x 3,C,x x,e,5", merge=mirror)["rows_deleted"] == 1
-    assert db.all("t") == [(1, "a", 1), (2, "b", 2), (3, "c", 3)]
+    load("1,a,1 2,b,2 3,c,3", merge=merge)
+    assert '"delete_missing" would take a rejected row' in load("1,A,1 2,B,x", merge=mirror, code=1)["error"]
+    assert load("2,B,x 3,C,x x,e,5", merge=merge)["rows_rejected"] == 3
     load("2,new,22", merge=merge)
     retried = load("", "rejects", "--retry", merge=mirror, sttappend=ZERO_IF_BAD)
     assert [reject["column"] for reject in retried["rejects"]] == ["id"]
     assert db.all("t") == [(1, "a", 1), (2, "new", 22), (3, "C", 0)]
+
+
+def test_a_row_outside_the_targets_where(work, db, load):
+    narrow, wide = (["db", "t", db.condition("id", "<", limit)] for limit in (3, 5))
+    assert "max_rejects" in load("1,a,1 4,d,4 9,i,9", target=narrow, max_rejects=1, code=1)["error"]
+    assert load("4,d,4 1,a,1 9,i,9 2,b,2", target=narrow)["rows_rejected"] == 2
+    assert db.all("t") == [(1, "a", 1), (2, "b", 2)]
+    (left,) = load("", "rejects", "--retry", target=wide)["rejects"]
+    assert left["reason"] == "the row lies outside the target's where"
+    assert left["row"] == {"id": "9", "code": "i", "amount": "9"}
+    assert db.all("t") == [(1, "a", 1), (2, "b", 2), (4, "d", 4)]

@@ -92,16 +92,6 @@ def test_rejected_rows_are_not_checked_and_not_counted(db, load):
     assert db.all("t", "id") == [(1,), (2,)]
 
 
-def test_a_row_that_delete_missing_spares_still_counts(db, load):
-    columns = {"id": "int", "code": "varchar(5)", "n": "int"}
-    merge = {"keys": ["id"], "delete_missing": True}
-    keys = {"header": "id,code,n", "columns": columns, "on_error": "reject", "merge": merge}
-    load("1,a,0 2,b,0", UNIQUE, **keys)
-    assert "code='a'" in load("1,a,x 3,a,0", UNIQUE, code=1, **keys)["error"]
-    load("1,a,x 3,b,0", UNIQUE, **keys)
-    assert db.all("t", "id, code") == [(1, "a"), (3, "b")]
-
-
 @pytest.mark.parametrize("flags", [[], thorough(["--resume"])])
 def test_the_rows_of_all_workers_are_checked_together(postgres, work, load, small_slices, flags):
     lines = " ".join(f"{n},c{n % 299}" for n in range(300))
@@ -123,8 +113,8 @@ def test_a_query_sees_parameters_and_the_targets_other_tables(sqlite, load):
     assert "such as ('c')" in load("1,c", checks, "--param", "spare=b", target=["sqlite", "t"], code=1)["error"]
 
 
-@pytest.mark.parametrize("target", [["sqlite", "t"], ["file", "t.jsonl"]])
-def test_accepted_values_are_read_as_their_columns_type(sqlite, work, load, target):
+@pytest.mark.parametrize("target", [["sqlite", "t"], ["mysql", "t"], ["file", "t.jsonl"]])
+def test_accepted_values_are_read_as_their_columns_type(sqlite, mysql, load, target):
     accepted = {"on": [True], "day": ["2026-01-31"], "at": ["2026-01-31T10:00:00"], "ratio": [0.1], "zip": ["00501"]}
     keys = {"header": ",".join(accepted), "target": target, "sttappend": {"ratio": {"t": "double"}}}
     load("true,2026-01-31,2026-01-31T10:00:00.000,0.10,00501", {"accepted_values": accepted}, **keys)
@@ -177,3 +167,12 @@ def test_a_table_with_no_transactions_takes_only_checks_that_come_first(mysql, l
     assert "more than one row" in load("2,b 3,b", UNIQUE, target=["mysql", "t"], code=1)["error"]
     assert "cannot undo" in load("2,a", UNIQUE, "--append", target=["mysql", "t"], code=1)["error"]
     assert mysql.all("t") == [(1, "a")]
+
+
+def test_values_that_the_driver_cannot_show_or_the_server_group(postgres, work):
+    postgres.make("s", "day date, spot point", [("infinity", "(1,2)")] * 2)
+    checks = {"unique": [["day"]], "accepted_values": {"spot": ["(1,2)"]}, "sql": "SELECT day FROM {rows}"}
+    result = work.steps({"source": ["postgres", "s"], "target": ["postgres", "t"], "checks": checks}).result(
+        "load", code=1
+    )
+    assert [check["status"] for check in result["checks"]] == ["fail", "pass", "fail"]

@@ -62,13 +62,22 @@ def test_constraints_refuse_only_their_rows(work, db, monkeypatch, keys, flags):
 
 
 def test_a_refused_update_leaves_the_old_version_and_uses_no_number(work, db):
-    keys = {"merge": {"keys": ["id"], "history": True, "delete_missing": True}, "seq": ["k"]}
+    keys = {"merge": {"keys": ["id"], "history": True}, "seq": ["k"]}
     moment = "datetime(6)" if db.kind == "mysql" else "timestamp"
     db.make("t", f"k int, id int, n int CHECK (n > 0), valid_from {moment}, valid_to {moment}")
     step(work, "1,1 2,2 3,3", "id,n", **keys).cli("load")
     loaded = step(work, "1,-1 2,20 4,-4 5,5", "id,n", **keys).result("load")
-    assert [loaded[f"rows_{count}"] for count in ("inserted", "updated", "deleted", "rejected")] == [1, 1, 1, 2]
-    assert db.rows("SELECT k, id, n FROM t WHERE valid_to IS NULL ORDER BY k") == [(1, 1, 1), (4, 2, 20), (5, 5, 5)]
+    assert [loaded[f"rows_{count}"] for count in ("inserted", "updated", "deleted", "rejected")] == [1, 1, 0, 2]
+    current = [(1, 1, 1), (3, 3, 3), (4, 2, 20), (5, 5, 5)]
+    assert db.rows("SELECT k, id, n FROM t WHERE valid_to IS NULL ORDER BY k") == current
+    keys["merge"]["delete_missing"] = True
+    assert '"delete_missing" would take a rejected row' in step(work, "1,-1 2,2", "id,n", **keys).fails("load")
+    assert db.rows("SELECT k, id, n FROM t WHERE valid_to IS NULL ORDER BY k") == current
+
+
+def test_rows_are_numbered_as_they_arrive(work, db):
+    step(work, [f"{i},{i}" for i in (*range(300, 0, -1), 999)], "id,n", ["db", "t", "id < 999"], seq=["k"]).cli("load")
+    assert db.all("t", "k, id") == [(k, 301 - k) for k in range(1, 301)]
 
 
 def test_min_rows_counts_only_what_the_table_took(work, sqlite):
@@ -76,6 +85,14 @@ def test_min_rows_counts_only_what_the_table_took(work, sqlite):
     step(work, "1,a,1 2,b,-2", target=["sqlite", "t"], checks={"min_rows": 2})
     assert "min_rows(2): the table took 1 row(s)" in work.fails("load")
     assert (sqlite.all("t"), rejected(work)) == ([(9, "old", 9)], [])
+
+
+def test_a_retry_runs_the_checks(work, sqlite):
+    keys = {"header": "id,n", "target": ["sqlite", "t"], "checks": {"not_null": ["n"]}}
+    step(work, "1,1 2,x", stt={"id": {}, "n": {"t": "int"}}, **keys).cli("load")
+    step(work, "", stt={"id": {}, "n": {"t": "int", "f": "null_if('x')"}}, **keys)
+    assert [check["status"] for check in work.result("rejects", "--retry", code=1)["checks"]] == ["fail"]
+    assert (sqlite.all("t"), ids(rejected(work))) == ([(1, 1)], [2])
 
 
 def test_deferred_keys_triggers_and_a_parent_that_comes_later(work, postgres):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -139,9 +139,6 @@ class AccessLoad(Load):
     def writer(self) -> Iterator[Writer]:
         with self._load.writer() as writer:
             yield _BoundedWriter(writer, self._label)
-
-    def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
-        self._load.spare(keys)
 
     def apply(self, rows: int) -> Counts:
         copy = self._copies[self._name]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import bson
-import pyarrow as pa
 from bson import ObjectId
 from bson.raw_bson import RawBSONDocument
 from pymongo import ReadPreference, WriteConcern
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
 
 # It outlived its time, and so is gone; it is too large; the collection is capped.
 _BEYOND_A_TRANSACTION = (290, 251, 257, 388, 263)
+_WHERE = "the target's where"
 
 
 class ChangingLoad(Load):
@@ -41,10 +41,12 @@ class ChangingLoad(Load):
         self._encoder = table.encoder(write.columns)
         self._collation = table.existing().collation
         window = within(write.window, (write.window.column,)) if write.window else {}
-        self._scopes = {"the target's where": table.scope, "the window": window}
+        self._scopes = {_WHERE: table.scope, "the window": window}
         self._spool = Spool()
         self._merger = write.merge and Merger(table, write, write.merge, self._encoder, self._spool)
         self._writer = DocumentWriter(self._encoder, self._take)
+        # Rows are tested against the scope before any of them is taken.
+        self._writer.recovers = True
         self._landing = Landing(cast("MongoTable", write.landing), write, self._writer) if write.landing else None
         self._session: ClientSession | None = None
 
@@ -70,12 +72,10 @@ class ChangingLoad(Load):
         for chunk in chunked((RawBSONDocument(document), len(document)) for document in documents):
             stages: list[Document] = [{"$documents": {"$literal": chunk}}, {"$match": {"$nor": [scope]}}, {"$limit": 1}]
             for outside in self._table.database.aggregate(stages, collation=self._collation):
+                if self._write.max_rejects is not None and what == _WHERE and not self._landing:
+                    raise Misfit(0, f"lies outside {what}")
                 row = spelled(naming_columns(self._write), outside)
                 raise StepError(f"the row with {row} lies outside {what}; filter the source to match it")
-
-    def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
-        if self._merger:
-            self._merger.spare(keys)
 
     def apply(self, rows: int) -> Counts:
         with self._translating():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import groupby
@@ -27,7 +27,7 @@ from popetl.dialects.mongo import DIALECT, is_addressable
 from popetl.model import types
 from popetl.model.errors import StepError
 from popetl.model.modes import VALID_FROM, VALID_TO, Merge
-from popetl.model.schema import Column, Schema
+from popetl.model.schema import Column
 from popetl.model.types import Kind
 from popetl.values.convert import convert
 
@@ -89,7 +89,6 @@ class Merger:
             self._opening |= dict.fromkeys(self._closing.keys() - set(encoder.omitted))
         self._current: Document = dict.fromkeys(self._closing)
         self._inserted = self._updated = 0
-        self._spared: set[bytes] = set()
         for column in write.columns if write.structure.is_open else ():
             if column.name in merge.keys and is_addressable(column.name):
                 self._require_comparable(column)
@@ -123,14 +122,6 @@ class Merger:
 
     def receive(self, documents: Iterable[bytes]) -> None:
         self._spool.receive((self._key(bson.decode(document, STRICT)), document) for document in documents)
-
-    def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
-        """See `Load.spare`."""
-        if keys is None:
-            self._merge = replace(self._merge, delete_missing=False)
-        for data in keys or ():
-            encoder = self._table.encoder([Schema(self._write.columns)[name] for name in data.schema.names])
-            self._spared.update(self._key(bson.decode(document, STRICT)) for document in encoder.documents(data))
 
     def plan(self) -> Counts:
         for rows in chunked((row, len(row.encoded)) for row in self._winners()):
@@ -226,7 +217,7 @@ class Merger:
     def _plan_missing(self) -> int:
         count = 0
         for old in self._find(all_of([self._table.scope, self._current]), self._merge.keys):
-            if (key := self._key(old)) in self._spared or self._spool.has_key(key):
+            if self._spool.has_key(self._key(old)):
                 continue
             count += 1
             if self._merge.history:

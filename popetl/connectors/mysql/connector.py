@@ -93,7 +93,8 @@ class MysqlConnector(SqlConnector):
         # A reader may have to wait long for a slow target, and a lock's session for its load.
         self.execute(
             f"SET sql_mode = '{','.join(sorted(modes))}', net_write_timeout = {_A_DAY}, "
-            f"wait_timeout = {7 * _A_DAY}, sql_select_limit = 18446744073709551615, sql_safe_updates = 0"
+            f"wait_timeout = {7 * _A_DAY}, sql_select_limit = 18446744073709551615, sql_safe_updates = 0, "
+            "@popetl_rows = 0"
         )
         if not by_statement:
             # Gap locks would make steps that store their state deadlock.

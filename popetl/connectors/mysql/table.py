@@ -28,6 +28,12 @@ _TYPE = re.compile(
 
 class MysqlTable(SqlTable):
     connector: MysqlConnector
+    arrival = "popetl_arrival"
+
+    @property
+    def arriving(self) -> str:
+        # An AUTO_INCREMENT column would make workers wait for each other.
+        return f"(@popetl_rows := @popetl_rows + 1) AS {self.arrival}"
 
     @contextmanager
     def lock(self) -> Iterator[None]:

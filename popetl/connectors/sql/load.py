@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from popetl.connectors.base import Connector, Counts, Journal, Load, Sink, Write, Writer
@@ -16,12 +15,10 @@ from popetl.connectors.sql.refusals import recovering
 from popetl.connectors.sql.stage import Stage
 from popetl.dialects.sql import TableName
 from popetl.model.errors import StepError
-from popetl.model.schema import Column, Schema
+from popetl.model.schema import Column
 from popetl.model.state import TargetState
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from popetl.connectors.sql.table import SqlTable
 
 
@@ -55,7 +52,6 @@ class SqlLoad(Load):
                 'load that table itself, or use a "merge"'
             )
         self._rejects = write.max_rejects is not None
-        self._publisher = self._new_publisher()
         in_sql = write.merge or write.where or write.window or write.seq or write.checklist or self._references
         # Batch by batch, a row whose parent comes later would be set aside.
         all_at_once = self._rejects and table.undoes_rows and self._refers_to_itself()
@@ -71,10 +67,6 @@ class SqlLoad(Load):
                 if inspection := table.inspection(write, self._stage):
                     inspection.require_runnable()
             self._cleanup = cleanup.pop_all()
-
-    def _new_publisher(self) -> Publisher:
-        is_piecewise = self._rejects and self._table.undoes_rows
-        return (PiecewisePublisher if is_piecewise else Publisher)(self._table, self._write, self._references)
 
     def _refers_to_itself(self) -> bool:
         own = self._table.table
@@ -108,23 +100,13 @@ class SqlLoad(Load):
                 # TRUNCATE would hide the old rows from readers, skip triggers, and commit in MySQL.
                 self._deleted = self._connector.execute(f"DELETE FROM {self._table.quoted}")
 
-    def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
-        stage, write = None, self._write
-        if keys is not None:
-            own = replace(write, id=uuid.uuid4().hex, journal="")
-            stage = self._cleanup.enter_context(Stage(self._table, own, shared=False))
-            columns = tuple(Schema(write.columns)[name] for name in keys[0].schema.names)
-            with StageSink(stage.name, columns).open(self._connector) as writer:
-                for data in keys:
-                    writer.write(writer.encode(data))
-        self._publisher.spare(stage)
-
     def apply(self, rows: int) -> Counts:
         if self._stage and self._stage.journal and not self._stage.journal.is_true(self._connector):
             self._stage.outlives_load = False
             raise StepError("the staged rows are not those that were written; load again")
         if self._stage:
-            return self._publisher.publish(self._stage, rows)
+            kind = PiecewisePublisher if self._rejects and self._table.undoes_rows else Publisher
+            return kind(self._table, self._write, self._references).publish(self._stage, rows)
         self._make_room()
         return Counts(inserted=rows, deleted=self._deleted)
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from popetl.connectors.base import Batch, Counts, Refusal
+from popetl.connectors.base import Counts, Refusal
 from popetl.connectors.halves import misfits, shifted
 from popetl.connectors.sql.publish import Publisher
 from popetl.connectors.sql.refusals import undoing
@@ -40,7 +39,8 @@ class PiecewisePublisher(Publisher):
         self._refused: list[Misfit] = []
         self._begin(stage, everything)
         # However many rows there are, each attempt should look up its own, and not scan the table.
-        counts = replace(self._change(min(rows, 1)), refused=tuple(map(self._taken_out, self._refused)))
+        counts = self._change(min(rows, 1))
+        counts = replace(counts, refused=tuple(self._taken_out(stage, misfit) for misfit in self._refused))
         if inspection := self._table.inspection(self._write, stage):
             self._require_enough(self._rows - len(self._refused))
             inspection.test_target(self._current)
@@ -77,13 +77,11 @@ class PiecewisePublisher(Publisher):
     def _between(self, start: int, end: int) -> str:
         return f"{self._dialect.quote(ROW_NUMBER.name)} BETWEEN {start + 1} AND {end}"
 
-    def _taken_out(self, misfit: Misfit) -> Refusal:
-        columns, row = self._write.columns, f"{self._staged} WHERE {self._between(misfit.row, misfit.row + 1)}"
-        query = f"SELECT {', '.join(map(self._connector.selected, columns))} FROM {row}"
-        with closing(self._connector.read(query, columns)) as batches:
-            (data,) = (batch.data for batch in batches if len(batch.data))
+    def _taken_out(self, stage: Stage, misfit: Misfit) -> Refusal:
+        row = f"{stage.quoted} WHERE {self._between(misfit.row, misfit.row + 1)}"
+        (batch,) = stage.each_of(row)
         self._connector.execute(f"DELETE FROM {row}")
-        return Refusal(Batch(data), Misfit(0, misfit.reason, misfit.column))
+        return Refusal(batch, Misfit(0, misfit.reason, misfit.column))
 
     def _require_enough(self, rows: int) -> None:
         """The checks were run in the first try, when the refused rows still counted."""

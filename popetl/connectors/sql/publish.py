@@ -8,18 +8,20 @@ from dataclasses import replace
 from datetime import UTC
 from typing import TYPE_CHECKING, cast
 
-from popetl.connectors.base import Counts, Write
+from popetl.connectors.base import Counts, Refusal, Write
 from popetl.connectors.sql.catalog import Reference
 from popetl.connectors.sql.stage import Stage, spelled
 from popetl.dialects.sql import Update, users_condition, where
 from popetl.model import types
-from popetl.model.errors import StepError
+from popetl.model.errors import Misfit, StepError
 from popetl.model.modes import VALID_FROM, VALID_TO, Merge
 from popetl.model.schema import Column, match_name
 from popetl.model.types import Kind
 
 if TYPE_CHECKING:
     from popetl.connectors.sql.table import SqlTable
+
+_WHERE = "the target's where"
 
 
 class Publisher:
@@ -44,16 +46,6 @@ class Publisher:
         self._staged = ""
         # Of the staged rows, those that are to be brought in now.
         self._piece: list[str] = []
-        self._spared = ""
-
-    def spare(self, keys: Stage | None) -> None:
-        """See `Load.spare`."""
-        if keys is None:
-            self._merge = replace(self._merge, delete_missing=False)
-        else:
-            self._spared = keys.quoted
-            self._null_keys |= keys.with_nulls(self._keys)
-            self._prepare(keys)
 
     def _referenced_key(self) -> tuple[str, ...]:
         """Replacing rows that others refer to is a merge on the key that they use."""
@@ -63,8 +55,10 @@ class Publisher:
     def publish(self, stage: Stage, rows: int) -> Counts:
         """Leaves its transaction open."""
         everything = stage.quoted
+        outside = self._take_outside(stage)
         self._check(stage)
-        return self._transact(stage, everything, rows)
+        counts = self._transact(stage, everything, rows - len(outside))
+        return replace(counts, refused=(*outside, *counts.refused))
 
     def _transact(self, stage: Stage, everything: str, rows: int) -> Counts:
         self._begin(stage, everything)
@@ -101,10 +95,21 @@ class Publisher:
         key = [self._columns[name] for name in self._schema.primary_key if name in self._columns]
         return self._keys or key or self._write.columns[:4]
 
+    def _take_outside(self, stage: Stage) -> list[Refusal]:
+        most, refused = self._write.max_rejects, []
+        for condition, what in zip(self._scope, (_WHERE, "the window"), strict=True):
+            if not (row := condition and stage.first_outside(condition, what, self._naming)):
+                continue
+            problem = f"the row with {row} lies outside {what}"
+            if most is not None and what == _WHERE:
+                problem = f'more rows than "max_rejects" lie outside {what}, such as the one with {row}'
+                if taken := stage.take_outside(condition, most):
+                    refused = [Refusal(batch, Misfit(0, f"lies outside {what}")) for batch in taken]
+                    continue
+            raise StepError(f"{self._table.label}: {problem}; filter the source to match it")
+        return refused
+
     def _check(self, stage: Stage) -> None:
-        for condition, what in zip(self._scope, ("the target's where", "the window"), strict=True):
-            if condition:
-                stage.require_within(condition, what, self._naming)
         if not self._keys:
             return
         repeated = stage.repeated_key(self._keys)
@@ -118,7 +123,7 @@ class Publisher:
             if not self._write.merge:
                 cure = "a key that other tables refer to must be unique"
             raise StepError(f"{self._table.label}: several rows with {repeated} conflict; {cure}")
-        self._null_keys |= stage.with_nulls(self._keys)
+        self._null_keys = stage.with_nulls(self._keys)
         self._prepare(stage)
 
     def _prepare(self, stage: Stage) -> None:
@@ -187,9 +192,8 @@ class Publisher:
         deletes = self._merge.delete_missing or not self._write.merge
         # Rows that refer to their own table can go only once the others have let go of them.
         delete_last = any(reference.child == self._table.table for reference in self._references)
-        in_source = (self._renamed(table) for table in (self._staged, self._spared) if table)
-        unmatched = (f"NOT EXISTS (SELECT 1 FROM {rows}{where(self._same_key())})" for rows in in_source)
-        missing = [*self._scope, *self._current, *unmatched]
+        matched = f"SELECT 1 FROM {self._renamed(self._staged)}{where(self._same_key())}"
+        missing = [*self._scope, *self._current, f"NOT EXISTS ({matched})"]
         known = f"SELECT 1 FROM {self._target}{where([*self._same_key(), *self._candidates])}"
         new = [f"NOT EXISTS ({known})"]
         if delete_last and not self._merge.history:
@@ -242,11 +246,13 @@ class Publisher:
         if self._merge.history:
             valid_from = self._history_column(VALID_FROM)
             values[valid_from.name] = self._now(valid_from)
+        arriving = ""
         if seq := self._write.seq:
             last = self._number_before_first()
             by_key = ", ".join(self._other(key.name) for key in self._keys if self._dialect.sorts(key.type))
+            arriving = "" if by_key else self._table.arriving
             values[seq.column] = f"{last} + {seq.step} * {self._dialect.row_number(by_key or self._table.arrival)}"
-        staged = self._renamed(self._staged, self._piece, order, more=self._table.arrival)
+        staged = self._renamed(self._staged, self._piece, order, more=arriving)
         query = f"SELECT {', '.join(values.values())} FROM {staged}{where(conditions)}"
         inserted = self._table.insert_selected(list(values), query)
         if seq and inserted:

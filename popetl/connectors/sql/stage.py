@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Self
 
-from popetl.connectors.base import Write
+from popetl.connectors.base import Batch, Write
 from popetl.connectors.sql.journal import SUFFIX, StageJournal
 from popetl.dialects.sql import TableName
 from popetl.model import types
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from popetl.connectors.sql.table import SqlTable
 
 ROW_NUMBER = Column("popetl_row", types.BIGINT)
+# Those of `take_outside`, `collapse` and `number`.
+_MOST_COPIES = 3
 
 
 class Stage:
@@ -65,8 +68,8 @@ class Stage:
         self.shared = True
         self.is_inherited = exists(journal.table) and exists(journal.stage) and journal.is_true(self._connector)
         if self.is_inherited:
-            self._drop(self._named("_1"))
-            self._drop(self._named("_2"))
+            for copy in range(1, _MOST_COPIES + 1):
+                self._drop(self._named(f"_{copy}"))
         else:
             self._table.discard(write.journal)
         self._create(exists=self.is_inherited)
@@ -89,24 +92,39 @@ class Stage:
         dialect = self._dialect
         return ", ".join(dialect.grouped(dialect.quote(column.name), column.type) for column in columns)
 
-    def require_within(self, condition: str, what: str, naming: Sequence[Column]) -> None:
+    def _where(self, condition: str, *, holds: bool) -> str:
         # Under the target's own name, a condition may qualify its columns.
+        own = self._dialect.quote(self._table.name)
+        return f"{self.quoted} {own} WHERE CASE WHEN ({condition}) THEN 1 ELSE 0 END = {int(holds)}"
+
+    def first_outside(self, condition: str, what: str, naming: Sequence[Column]) -> str | None:
         try:
-            outside = self._connector.first(
-                f"SELECT {', '.join(self._quoted(naming))} FROM {self.quoted} {self._dialect.quote(self._table.name)} "
-                f"WHERE CASE WHEN ({condition}) THEN 1 ELSE 0 END = 0"
-            )
+            rows = self._where(condition, holds=False)
+            outside = self._connector.first(f"SELECT {', '.join(self._quoted(naming))} FROM {rows}")
         except StepError as error:
             if type(error) is not StepError:
                 raise
             raise StepError(
                 f"{what} is tested on the incoming rows, so it may use only mapped columns: {error}"
             ) from None
-        if outside:
-            raise StepError(
-                f"{self._table.label}: the row with {spelled(naming, outside)} lies outside {what}; "
-                "filter the source to match it"
-            )
+        return spelled(naming, outside) if outside else None
+
+    def take_outside(self, condition: str, most: int) -> list[Batch]:
+        """Removes the rows that do not meet the condition, and gives them; none if there are more than `most`."""
+        outside, inside = self._where(condition, holds=False), self._in_order(self._where(condition, holds=True))
+        if int(self._connector.value(f"SELECT COUNT(*) FROM {outside}")) > most:
+            return []
+        taken, names, arrival = self.each_of(outside), ", ".join(self._quoted(self._columns)), self._table.arrival
+        self._create()
+        order = f" ORDER BY {arrival}" * bool(arrival)
+        self._connector.execute(f"INSERT INTO {self.quoted} ({names}) SELECT {names} FROM {inside}{order}")
+        return taken
+
+    def each_of(self, rows: str) -> list[Batch]:
+        """A batch for each of a few rows. `rows` follows FROM."""
+        query = f"SELECT {', '.join(map(self._connector.selected, self._columns))} FROM {rows}"
+        with closing(self._connector.read(query, self._columns)) as batches:
+            return [Batch(batch.data[row : row + 1]) for batch in batches for row in range(len(batch.data))]
 
     def repeated_key(self, keys: Sequence[Column]) -> str | None:
         grouping = self.grouping(keys)
@@ -138,14 +156,19 @@ class Stage:
         for statement in self._table.deduplication(self.name, keys, compared):
             self._connector.execute(statement)
 
+    def _in_order(self, rows: str) -> str:
+        """The same rows, with the table's `arrival` if it has one."""
+        selection = ", ".join(filter(None, (*self._quoted(self._columns), self._table.arriving)))
+        return f"(SELECT {selection} FROM {rows}) popetl_arrived"
+
     def number(self) -> None:
         """Gives it the indexed column ROW_NUMBER, which counts its rows from 1."""
-        dialect, everything, names = self._dialect, self.quoted, ", ".join(self._quoted(self._columns))
-        number = dialect.quote(ROW_NUMBER.name)
+        dialect, rows, names = self._dialect, self._in_order(self.quoted), ", ".join(self._quoted(self._columns))
+        number, counting = dialect.quote(ROW_NUMBER.name), dialect.row_number(self._table.arrival)
         self._create()
         for statement in (
             f"ALTER TABLE {self.quoted} ADD COLUMN {number} BIGINT",
-            f"INSERT INTO {self.quoted} ({names}, {number}) SELECT {names}, {dialect.row_number('')} FROM {everything}",
+            f"INSERT INTO {self.quoted} ({names}, {number}) SELECT {names}, {counting} FROM {rows}",
             dialect.create_index(self.name, Index((ROW_NUMBER.name,)), Schema((ROW_NUMBER,)), f"{self.name.name}_rows"),
             *self._table.analysis(self.name, [ROW_NUMBER]),
         ):

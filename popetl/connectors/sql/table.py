@@ -28,7 +28,7 @@ class SqlTable(Table):
     runs_checks = True
     # How to create a staging table that other sessions can fill; empty where only one can write.
     shared_stage: ClassVar[str] = "TABLE"
-    # A staging table's own column that numbers its rows as they arrive, where a scan would not keep their order.
+    # The column that numbers staged rows as they arrived, where ROW_NUMBER() alone would not keep their order.
     arrival: ClassVar[str] = ""
 
     def __init__(self, connector: SqlConnector, endpoint: Endpoint) -> None:
@@ -141,6 +141,11 @@ class SqlTable(Table):
         if not index.columns:
             return []
         return [self.dialect.create_index(stage, index, Schema(tuple(keys)), f"{stage.name}_keys")]
+
+    @property
+    def arriving(self) -> str:
+        """How a scan of a staging table selects `arrival`."""
+        return self.arrival
 
     def analysis(self, stage: TableName, columns: Sequence[Column]) -> list[str]:
         """Statements that tell the planner about these columns of a filled staging table."""

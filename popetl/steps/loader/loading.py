@@ -9,8 +9,6 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import replace
 from datetime import UTC, datetime
 
-import pyarrow as pa
-
 from popetl.connectors.base import Connector, Counts, Load, Refusal, Source, Table, Write
 from popetl.model.checks import Checklist
 from popetl.model.errors import BadValue, StepError
@@ -169,13 +167,13 @@ class Loader:
                     mover.move(read.portions, writer)
                     plan.source.close()
             tally = mover.tally
+            _require_whole(write, tally, table)
             self._check_emptiness(write, tally)
             position = increment.position(memory.source) if increment else None
             with naming(table):
-                if keeper and tally.rejects and write.merge and write.merge.delete_missing:
-                    self._spare(load, keeper.keys_of(write, tally))
                 counts = load.apply(tally.rows)
                 tally.add(_refused(counts.refused))
+                _require_whole(write, tally, table)
                 transfer.require_few(tally)
                 if checklist:
                     checklist.require_passed()
@@ -184,12 +182,6 @@ class Loader:
                 self._outcome = counts, position.value if position else None, tally.rejects
                 self.cannot_repeat = state is None and not write.replace and not write.merge
                 load.commit(state)
-
-    def _spare(self, load: Load, keys: list[pa.RecordBatch] | None) -> None:
-        if keys is None:
-            self._warn('"delete_missing" deletes nothing, as a row that cannot be read might be any of the old ones')
-        if keys != []:
-            load.spare(keys)
 
     def _checklist(self, destination: Destination, fit: Fit) -> Checklist:
         from popetl.steps.checking import checklist_for
@@ -235,15 +227,21 @@ class Loader:
     def _check_emptiness(self, write: Write, tally: Tally) -> None:
         if tally.rows:
             return
-        rows = "rows that can be loaded" if tally.rejects else "rows"
         if write.merge and write.merge.delete_missing:
             raise StepError(
-                f'{self._source} has no {rows}, so "delete_missing" would empty {self._step.final}; '
+                f'{self._source} has no rows, so "delete_missing" would empty {self._step.final}; '
                 "if that is meant, delete its rows yourself"
             )
         if write.replace and not any(check.least for check in self._step.checks):
+            rows = "rows that can be loaded" if tally.rejects else "rows"
             part = "that part of " * bool(write.where or write.window)
             self._warn(f"the source has no {rows}, so {part}{self._step.final} is now empty")
+
+
+def _require_whole(write: Write, tally: Tally, table: str) -> None:
+    if tally.rejects and write.merge and write.merge.delete_missing:
+        reason = '"delete_missing" would take a rejected row for one that is gone, so none may be set aside'
+        raise BadValue(f"{table}: {reason}; correct {described(tally.rejects[0])}")
 
 
 def _refused(refusals: Sequence[Refusal]) -> Tally:

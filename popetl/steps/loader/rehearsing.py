@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -108,10 +108,6 @@ class RehearsedLoad(Load):
     def writer(self) -> Iterator[Writer]:
         with self._real.writer() as real, self._rehearsal.writer() as scratch:
             yield _Both(real, lambda data: self._stand_ins.write(scratch, data, self._held))
-
-    def spare(self, keys: Sequence[pa.RecordBatch] | None) -> None:
-        self._rehearsal.spare(keys and [self._stand_ins.keys(data, self._held) for data in keys])
-        self._real.spare(keys)
 
     def apply(self, rows: int) -> Counts:
         self._rehearsal.apply(rows)

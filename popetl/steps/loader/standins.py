@@ -59,12 +59,6 @@ class StandIns:
             arrays += [pa.repeat(True, len(data))] * self.is_scoped
             writer.write(pa.record_batch(arrays, list(self.structure.names)))
 
-    def keys(self, data: pa.RecordBatch, held: Mapping[str, DataType]) -> pa.RecordBatch:
-        """`data` has only a merge's keys."""
-        real = {column.name: column for column in self._real}
-        with _naming(data):
-            return pa.record_batch({name: self._values(real[name], data, held) for name in data.schema.names})
-
     def _values(self, real: Column, data: pa.RecordBatch, held: Mapping[str, DataType]) -> pa.Array:
         name, own = real.name, self.structure[real.name].type
         try:

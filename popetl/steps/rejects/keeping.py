@@ -69,14 +69,6 @@ class Keeper:
         require_room(sum(reject.size for group in groups for reject in group.rejects))
         return tuple(groups)
 
-    def keys_of(self, write: Write, tally: Tally) -> list[pa.RecordBatch] | None:
-        """Of this load's rejects; None if some are unknown. No stored row has a key that cannot be stored."""
-        if any(reject.stage == "read" for reject in tally.rejects):
-            return None
-        names = [column.name for column in self._key]
-        storable = [reject for reject in tally.rejects if reject.column not in names]
-        return [data.select(names) for _, data in self._mapped(self._grouped(write, storable), names)]
-
     def _grouped(self, write: Write, rejects: Sequence[Reject]) -> Iterator[Group]:
         step, plan, fit, retried = self._step, self._plan, self._fit, self._retried
         if retried and retried.stage == "store":
@@ -90,11 +82,13 @@ class Keeper:
                     schema = Schema(columns, plan.schema.primary_key * bool(columns), positional=plan.schema.positional)
                 met = (retried.load, retried.at) if retried else (write.id, write.started.isoformat(timespec="seconds"))
                 untyped = tuple(name for name in plan.untyped if stage == "convert" and name in schema.names)
-                yield Group(uuid.uuid4().hex[:16], step.name, owner_of(step), write.where, *met, schema, alike, untyped)
+                labels = step.name, owner_of(step), step.target.where, write.where
+                yield Group(uuid.uuid4().hex[:16], *labels, *met, schema, alike, untyped)
 
     def _read_again(self, write: Write) -> Iterator[int]:
         """The source has the last word on all rows of the part that this load makes anew."""
-        alike = [group for group in self._older if group.scope == write.where]
+        step = self._step
+        alike = [g for g in self._older if g.scope == write.where or g.is_rescoped(step.name, step.target.where)]
         if window := write.window:
             for rejects, data in self._mapped(alike, [window.column]):
                 with suppress(Misfit):
@@ -142,10 +136,8 @@ class Keeper:
             numbered = [replace(reject, place=str(at)) for at, reject in enumerate(rejects)]
             try:
                 pipeline = self._pipeline(bundle[0], schema, names)
-            except StepError:
-                if bundle[-1] not in self._stored:
-                    raise
-                continue  # the mapping has changed so much that no retry could load them
+            except StepError:  # the mapping has changed so much that no retry could load them
+                continue
             for batch in batches_of(schema, numbered):
                 mapped = sifted(pipeline, batch, Counter(), len(rejects))[0]
                 assert mapped.locate is not None

@@ -72,10 +72,11 @@ class Retry(MappingStep):
     def of(cls, step: MappingStep, group: Group) -> Retry:
         assert step.source is not None
         merge = step.merge or (Merge() if step.inc and step.inc.lookback is not None else None)
+        where = step.target.where if group.is_rescoped(step.name, step.target.where) else group.scope
         retry = replace(
             cls(**{field.name: getattr(step, field.name) for field in fields(step)}, origin=step, group=group.id),
             source=replace(step.source, where=""),
-            target=replace(step.target, where=group.scope),
+            target=replace(step.target, where=where),
             append=merge is None,
             merge=merge and replace(merge, delete_missing=False),
             inc=None,

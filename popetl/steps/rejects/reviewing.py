@@ -53,8 +53,11 @@ def retry(step: MappingStep, context: RunContext, result: StepResult) -> None:
         again = Retry.of(step, group)
         if step.inc and not again.merge:
             _require_rows(again, context)
-        with suppress(Gone):
-            load_step(again, context, part)
+        try:
+            with suppress(Gone):
+                load_step(again, context, part)
+        finally:
+            result.checks += part.checks
         for count in ("rows_read", "rows_written", "rows_inserted", "rows_updated"):
             setattr(result, count, getattr(result, count) + getattr(part, count))
     if groups:
