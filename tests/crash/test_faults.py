@@ -40,16 +40,16 @@ def _named(value):
         (Setting("postgres", "append"), [(LoseCommitsAnswer, "commit"), (Kill, "lock")]),
         (Setting("postgres", "inc_merge", "mysql"), [(EndSessions, "publish"), (Kill, "commit")]),
         (Setting("postgres", "window", "postgres", has_function=False), [(Disconnect, "move"), (Kill, "publish")]),
-        (Setting("postgres", "landing"), [(Terminate, "move"), (Kill, "publish")]),
+        thorough(Setting("postgres", "landing"), [(Terminate, "move"), (Kill, "publish")]),
         (Setting("mysql", "append"), [(LoseCommitsAnswer, "commit"), (FillDisk, "plan")]),
-        (Setting("mysql", "inc", "sqlite"), [(Disconnect, "state"), (KillBefore, "tidy")]),
-        (Setting("mysql", "delete_missing", resumes=True), [(Kill, "move"), (Terminate, "move")]),
-        (Setting("mysql", "parent"), [(Kill, "publish")]),
+        thorough(Setting("mysql", "inc", "sqlite"), [(Disconnect, "state"), (KillBefore, "tidy")]),
+        thorough(Setting("mysql", "delete_missing", resumes=True), [(Kill, "move"), (Terminate, "move")]),
+        thorough(Setting("mysql", "parent"), [(Kill, "publish")]),
         (Setting("sqlite", "refused_rows"), [(Kill, "state")]),
         (Setting("jsonl", "unfit_rows"), [(KillBefore, "commit")]),
         (Setting("csv", "inc"), [(KillBefore, "commit"), (FillDisk, "move"), (Kill, "state")]),
         (Setting("parquet", "refresh", "sqlite"), [(Terminate, "move"), (KillBefore, "tidy")]),
-        (Setting("postgres", "merge", workers=True), [(faults.KillWorker, "move")]),
+        thorough(Setting("postgres", "merge", workers=True), [(faults.KillWorker, "move")]),
     ],
     ids=_named,
 )
@@ -93,6 +93,6 @@ def test_a_broken_protocol_is_caught(trial, sabotage, setting, night, complaint)
 
 
 def test_the_guarantees_name_tests_that_exist():
-    named = re.findall(r"`([\w/]+\.py)::(\w+)`", (ROOT / "docs/guarantees.md").read_text())
+    named = re.findall(r"`([^`]*)::([^`]*)`", (ROOT / "docs/guarantees.md").read_text())
     assert len(named) > 20
     assert [name for file, name in named if f"\ndef {name}(" not in (ROOT / "tests" / file).read_text()] == []
