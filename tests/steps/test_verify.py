@@ -119,6 +119,16 @@ def test_the_message_counts_all_and_shows_the_first(work, sqlite):
     assert failure.value.result.steps[0].rows_changed == 19
 
 
+def test_a_long_value_is_shown_where_it_differs(work, sqlite):
+    for table, letter in (("s", "b"), ("t", "B")):
+        sqlite.make(table, "id integer PRIMARY KEY, body text", [(1, "a" * 5000 + letter + "c" * 5000)])
+    (row,) = work.steps({"source": ["sqlite", "s"], "target": ["sqlite", "t"]}).result("verify", code=1)["differences"]
+    assert row["columns"]["body"] == {
+        "source": f"...{'a' * 20}b{'c' * 79}...",
+        "target": f"...{'a' * 20}B{'c' * 79}...",
+    }
+
+
 def test_values_cannot_slip_from_one_column_to_the_next(work, sqlite):
     sqlite.make("s", "a text, b text, c blob, d blob", [("ab", "", b"", b""), ("", "", b"\xff", b"\xfe")])
     sqlite.make("t", "a text, b text, c blob, d blob", [("a", "b", b"", b""), ("", "", b"", b"\xff\xfe")])

@@ -14,6 +14,8 @@ import pyarrow.compute as pc
 from popetl.model.errors import StepError
 
 _PIECE_BYTES = 1 << 20
+# A table of a few wide rows' digests takes far more memory than its bytes.
+_PIECE_TABLES = 32
 _LOT_BYTES = 4 << 20
 # Of a key's digest, for each round of splitting.
 _BITS = 4
@@ -46,7 +48,7 @@ def _pieces(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     for table in tables:
         held.append(table)
         size += table.nbytes
-        if size >= _PIECE_BYTES:
+        if size >= _PIECE_BYTES or len(held) >= _PIECE_TABLES:
             yield pa.concat_tables(held).combine_chunks()
             held, size = [], 0
     if size:

@@ -21,11 +21,11 @@ def _engine() -> duckdb.DuckDBPyConnection:
     return engine.execute("SET GLOBAL python_enable_replacements = false")
 
 
-def queried(rows: pa.Table | pa.RecordBatchReader, query: str) -> pa.Table:
-    """The query may read `given` once."""
+def queried(rows: pa.Table | pa.RecordBatchReader, query: str, most: int) -> pa.Table:
+    """The query may read `given` once. DuckDB sets memory aside for `most` rows of the result."""
     with _engine().cursor() as session:
         session.execute("SET enable_progress_bar = false")
-        return session.register("given", rows.__arrow_c_stream__()).execute(query).to_arrow_table()
+        return session.register("given", rows.__arrow_c_stream__()).execute(query).to_arrow_table(most)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Digester:
             given[f"{cell}_bytes"] = columns[name].view(pa.binary())
             selected.append(_LOW.format(f"md5_number(nullif({cell}_bytes, ''::BLOB))") + f" AS {cell}")
         query = f"SELECT {', '.join(selected)} FROM (SELECT md5_number(key) AS digest, * FROM given)"
-        digests = queried(pa.table(given), query)
+        digests = queried(pa.table(given), query, rows)
         return digests.append_column("rank", columns[self.rank].view(pa.binary())) if self.rank else digests
 
 

@@ -50,7 +50,7 @@ class Tally:
 
     def add(self, lot: pa.RecordBatchReader) -> None:
         """Beside the digests, it has each row's `number` on its side, and `is_source`."""
-        (found,) = queried(lot, self._query).to_pylist()
+        (found,) = queried(lot, self._query, 1).to_pylist()
         self.missing += found["missing"]
         self.extra += found["extra"]
         self.changed += found["changed"]
