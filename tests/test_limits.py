@@ -49,7 +49,7 @@ ALIASES = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" fo
 @pytest.mark.parametrize(
     ("kind", "text", "message"),
     [
-        ("json", lambda: "[" + "{}," * 5_000_000 + "{}]", "more than the 1,000,000 values"),
+        thorough("json", lambda: "[" + "{}," * 5_000_000 + "{}]", "more than the 1,000,000 values"),
         ("yaml", lambda: "[" * 10_000_000, "nested more than 50"),
         ("yaml", lambda: ALIASES.replace("a0: &a0 x", "? - &a0 x").replace("\na", "\n  - a"), "a key is a list"),
         thorough("json", lambda: " " * (300 * MIB), "larger than the 16 MiB"),

@@ -180,7 +180,8 @@ def _why_not(spelled: str, target: DataType) -> str:
         return f"cannot be stored in {target}"
     if not re.fullmatch(_NUMBER, spelled, re.ASCII):
         has_marks = re.fullmatch(r"-?\d[\d.,' \xa0\u202f]*\d", spelled)
-        return "is not a number" + '; for delimited text, set "decimal" and "thousands"' * bool(has_marks)
+        cure = '; for delimited text set "decimal" and "thousands", and otherwise replace its marks with fR()'
+        return "is not a number" + cure * bool(has_marks)
     if not re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", spelled):
         return _LOOKS_LIKE_A_CODE
     if len(spelled.partition(".")[2]) > (target.scale or 0):

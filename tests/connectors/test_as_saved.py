@@ -138,3 +138,20 @@ def test_scripts_saved_on_windows_and_joined(work, db, ending):
 def test_a_script_pasted_from_a_web_page(work, sqlite):
     assert "no-break space outside quotes" in work.fails("exec", "sqlite", "SELECT\xa01 AS a;")
     assert "no-break" not in work.fails("exec", "sqlite", "SELECT '\xa0' FROM nowhere;")
+
+
+@pytest.mark.parametrize(
+    ("declared", "usual", "late", "message"),
+    [
+        ("decimal(9,2)", "1.50", "1,234.50", '"thousands"'),
+        ("date", "2026-01-31", "31.01.2026", '"date_format"'),
+        ("json", "[]", "[" * 257 + "]" * 257, "JSON may have 256 levels"),
+    ],
+    ids=lambda given: given[:12],
+)
+def test_an_odd_value_far_down_a_declared_column(work, declared, usual, late, message):
+    work.write("in.csv", "a,b\n" + f"x,{usual}\n" * 1500 + f'x,"{late}"\n')
+    work.steps({"source": ["file", "in.csv"], "target": ["file", "out.parquet"], "stt": {"b": {"t": declared}}})
+    said = work.fails("load")
+    assert "line 1502 of in.csv" in said
+    assert message in said

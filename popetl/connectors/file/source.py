@@ -245,7 +245,7 @@ class FileSource(Source):
                             self.warnings.append(f"the column {name!r} {complaint}")
                 if not any(profile.candidates for profile in profiles.values()):
                     break
-        if watched and self._readers and not rows:
+        if watched and self._readers and not rows and not self._findings:
             self.warnings.append(
                 f'{self._readers[0].file.name} has no rows, so a new column is text unless it has a "t"'
             )

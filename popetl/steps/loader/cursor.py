@@ -86,7 +86,9 @@ class Cursor:
             if data_type.kind is not Kind.TEXT:
                 convert(pa.array([written]), types.TEXT, wide, True)
         except Misfit as misfit:
-            raise StepError(f'the "start" of "inc", {written!r}, {misfit.reason}') from None
+            raise StepError(
+                f'the "start" of "inc", {written!r}, {misfit.reason}; the column\'s values are read as {data_type}'
+            ) from None
         return written
 
     def looking_back(self, position: str) -> str | None:
