@@ -94,3 +94,9 @@ def test_a_query_may_read_the_table_that_it_replaces(db, work):
     work.verifies = False  # the load changes its own source
     work.steps({"query": ["db", "SELECT n + 1 AS n FROM t -- one more"], "target": ["db", "t"]}).cli("load")
     assert db.all("t") == [(2,), (3,)]
+
+
+def test_a_files_booleans_fill_the_table_that_they_made(db, work):
+    from_csv(work, "id,is_on\n1,true\n2,FALSE\n3,\n").cli("load")
+    assert work.result("run")["sql"] == []
+    assert db.all("t", "id, is_on") == [(1, 1), (2, 0), (3, None)]

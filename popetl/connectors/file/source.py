@@ -104,6 +104,11 @@ def _locate(block: Block, rows: list[int], row: int) -> str:
     return block(rows[row])
 
 
+def _could_stand_for_booleans(column: DataType) -> bool:
+    """A system that has none stores them in its smallest integer."""
+    return column.kind is Kind.INTEGER and column.high < 1 << 15
+
+
 class FileSource(Source):
     def __init__(self, endpoint: Endpoint) -> None:
         self.warnings: list[str] = []
@@ -130,17 +135,32 @@ class FileSource(Source):
         unknown = {
             c.name: hints[c.name] for c in self._schema.columns if c.type.kind is Kind.UNKNOWN and c.name in hints
         }
-        spelled = {name: hint for name, hint in unknown.items() if hint and hint.kind in NUMBERS + MOMENTS}
+        truths = self._truths([name for name, hint in unknown.items() if hint and _could_stand_for_booleans(hint)])
+        spelled = {
+            n: hint for n, hint in unknown.items() if hint and hint.kind in NUMBERS + MOMENTS and n not in truths
+        }
         doubtful = self._unusually_spelled(spelled)
         self._infer({name: hint for name, hint in unknown.items() if hint is None or name in doubtful})
         columns = []
         for column in self._schema.columns:
-            if column.name in unknown:
+            if column.name in truths:
+                column = replace(column, type=types.BOOLEAN)
+            elif column.name in unknown:
                 found = self._finding(column.name, unknown[column.name], column.name in doubtful)
                 self._spellings[column.name] = found.spelling
                 column = replace(column, type=found.type, ambiguity=found.ambiguity)
             columns.append(column)
         return replace(self._schema, columns=tuple(columns))
+
+    def _truths(self, names: Sequence[str]) -> set[str]:
+        """Those whose first values are true and false. The load checks the others."""
+        verdicts: dict[str, bool] = {}
+        with closing(self._whole(names)) as batches:
+            while len(verdicts) < len(names) and (batch := next(batches, None)):
+                for name in set(names) - verdicts.keys():
+                    if len(values := batch.data[name].drop_null()[:_GLANCE_ROWS]):
+                        verdicts[name] = Booleans().see(pc.ascii_trim_whitespace(values))
+        return {name for name, is_so in verdicts.items() if is_so}
 
     def _finding(self, name: str, hint: DataType | None, is_doubtful: bool) -> Finding:
         if hint is None:
