@@ -46,8 +46,11 @@ def _values(check: Check, column: Column) -> tuple[str, ...]:
     """One that the column cannot hold is left out: a new table's types follow from the rows at hand."""
     values: list[str] = []
     for value in check.values:
+        # A system with no booleans stores 1 and 0.
+        is_truth = value in ("true", "false") and column.type.kind in types.NUMBERS
+        given, held = (value == "true", types.BOOLEAN) if is_truth else (value, types.TEXT)
         try:
-            values += canonical(pa.array([value]), types.TEXT, column.type).to_pylist()
+            values += canonical(pa.array([given]), held, column.type).to_pylist()
         except Misfit:
             continue
     return tuple(values)

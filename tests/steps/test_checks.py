@@ -116,7 +116,8 @@ def test_a_query_sees_parameters_and_the_targets_other_tables(sqlite, load):
 @pytest.mark.parametrize("target", [["sqlite", "t"], ["mysql", "t"], ["file", "t.jsonl"]])
 def test_accepted_values_are_read_as_their_columns_type(sqlite, mysql, load, target):
     accepted = {"on": [True], "day": ["2026-01-31"], "at": ["2026-01-31T10:00:00"], "ratio": [0.1], "zip": ["00501"]}
-    keys = {"header": ",".join(accepted), "target": target, "sttappend": {"ratio": {"t": "double"}}}
+    types = {"ratio": {"t": "double"}, "at": {"t": "timestamp(6)"}}
+    keys = {"header": ",".join(accepted), "target": target, "sttappend": types}
     load("true,2026-01-31,2026-01-31T10:00:00.000,0.10,00501", {"accepted_values": accepted}, **keys)
     failed = load("false,2026-01-30,2026-01-31T10:00:00.001,0.11,0501", {"accepted_values": accepted}, code=1, **keys)
     assert [check["status"] for check in failed["checks"]] == ["fail"] * 5

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from popetl.dialects.sql import where
 from popetl.model.checks import Check, Checklist
 from popetl.model.errors import Denied, StepError
 from popetl.model.schema import Column
+from popetl.model.types import Kind
 from popetl.values.canonical import canonical
 
 if TYPE_CHECKING:
@@ -111,8 +113,17 @@ class Inspection:
         rows = f"{self._stage.quoted} WHERE {self._dialect.names(check.columns)} IS NULL"
         if not (count := self._count(rows)):
             return ""
-        first = self._connector.first(f"SELECT {self._dialect.names(column.name for column in naming)} FROM {rows}")
-        return f"{count:,} row(s) have NULL, such as the one with {spelled(naming, first)}"
+        query = self._dialect.first(f"SELECT {self._dialect.names(column.name for column in naming)} FROM {rows}")
+        return f"{count:,} row(s) have NULL" + self._example(query, lambda row: f"the one with {spelled(naming, row)}")
+
+    def _example(self, query: str, spell: Callable[[Sequence[object]], str]) -> str:
+        """The verdict stands also where the driver cannot give the row, as for a date of infinity."""
+        try:
+            return "".join(f", such as {spell(row)}" for row in self._connector.rows(query))
+        except StepError as error:
+            if type(error) is not StepError:
+                raise
+            return ""
 
     def _repeats(self, check: Check, relation: str, limits: Mapping[str, int], what: str) -> str:
         """Values whose rows exceed every limit. As in a UNIQUE constraint, a key with a NULL equals no other."""
@@ -125,17 +136,15 @@ class Inspection:
             return ""
         totals = (f"{total} OVER (PARTITION BY {grouping}) AS popetl_{at}" for at, total in enumerate(limits))
         exceeded = where(f"popetl_{at} > {limit}" for at, limit in enumerate(limits.values()))
-        first = self._connector.first(
-            f"SELECT {names} FROM (SELECT {names}, {', '.join(totals)} FROM {rows}) counted{exceeded}"
-        )
-        return f"{count:,} value(s) {what}, such as {spelled(columns, first)}"
+        query = f"SELECT {names} FROM (SELECT {names}, {', '.join(totals)} FROM {rows}) counted{exceeded}"
+        return f"{count:,} value(s) {what}" + self._example(self._dialect.first(query), partial(spelled, columns))
 
     def _strangers(self, check: Check) -> str:
         """They are compared here: a server would bring a literal to the column's collation, code page and type."""
         (column,) = self._of(check)
         name = self._dialect.quote(column.name)
         every = f"SELECT {self._connector.selected(column)} FROM {self._stage.quoted} WHERE {name} IS NOT NULL"
-        if self._dialect.sorts(column.type):
+        if self._dialect.sorts(column.type) and column.type.kind is not Kind.OTHER:
             grouping = ", ".join(dict.fromkeys([name, self._stage.grouping([column])]))
             if not self._unaccepted(check, f"{every} GROUP BY {grouping}")[0]:
                 return ""
@@ -158,5 +167,5 @@ class Inspection:
         query = check.over(self._stage.quoted)
         if not (count := int(self._connector.value(self._connector.over(query, "COUNT(*)")))):
             return ""
-        first = self._connector.rows(self._connector.over(query, "popetl_query.*", first=True))
-        return f"it returned {count:,} row(s)" + "".join(f", such as ({', '.join(map(shown, row))})" for row in first)
+        first = self._connector.over(query, "popetl_query.*", first=True)
+        return f"it returned {count:,} row(s)" + self._example(first, lambda row: f"({', '.join(map(shown, row))})")
