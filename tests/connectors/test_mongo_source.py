@@ -348,6 +348,7 @@ def test_an_empty_collection_makes_no_table_from_guesses(mongo, sqlite, work, ke
     step = {"source": ["mongo", "s"], "target": ["sqlite", "t"], **keys}
     for command in ("run", "load"):
         assert "is not made yet" in work.steps(step).cli(command).err
+    work.cli("verify")
     assert "no rows" in work.steps({**step, "checks": {"min_rows": 1}}).fails("load")
     assert sqlite.tables() == []
     mongo["s"].insert_one({"_id": 1, "n": 2})

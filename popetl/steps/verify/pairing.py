@@ -21,7 +21,7 @@ from popetl.steps.loader.partition import Periods
 from popetl.steps.loader.placing import Place
 from popetl.steps.pipeline import Outlet
 from popetl.steps.plan import Field, Plan, Planner
-from popetl.steps.structure import defined_schema, definition_of, empty_source
+from popetl.steps.structure import defined_schema, definition_of, empty_source, require_known_columns
 from popetl.steps.verify.digests import Digester
 from popetl.steps.verify.forms import forms_for
 from popetl.steps.verify.reading import ReadBack
@@ -54,8 +54,10 @@ class Pairing:
         self._endpoint = with_params(step.final, context.params, self._holding.lexicon)
         self._target = target = self._holding.target(self._endpoint)
         keeps_rows = step.accumulates or context.append or self._is_shared
-        self._held = stack.enter_context(closing(ReadBack(self._holding, self._endpoint, keeps_rows=keeps_rows)))
         existing = target.describe(keeping_rows=keeps_rows)
+        if not source.schema().columns:
+            require_known_columns(step, target, existing)
+        self._held = stack.enter_context(closing(ReadBack(self._holding, self._endpoint, keeps_rows=keeps_rows)))
         self._plan = self._planned(source, existing)
         place = Place(self._endpoint, target, existing or self._held.structure(), is_new=False)
         self._fit = Fit(step, self._plan, [place], lambda warning: None, replaces=False)

@@ -13,6 +13,7 @@ from popetl.model.errors import Miscut, StepError
 from popetl.model.results import StepResult
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
+from popetl.steps.structure import NothingYet
 from popetl.steps.verify.buckets import lots
 from popetl.steps.verify.pairing import Pairing
 from popetl.steps.verify.report import difference, message
@@ -29,6 +30,8 @@ def verify_step(step: MappingStep, context: RunContext, result: StepResult) -> N
         _verify(step, context, result, may_cut=True)
     except Miscut:
         _verify(step, context, result, may_cut=False)
+    except NothingYet:
+        context.say(f"{step.final}: neither it nor its source has rows")
 
 
 def _verify(step: MappingStep, context: RunContext, result: StepResult, *, may_cut: bool) -> None:
