@@ -5,6 +5,7 @@ from typing import ClassVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.support.extremes import BYTES, DATES, DOUBLES, MOMENTS, REALS, TEXTS, WIDE, Case, integers
+from tests.support.standins import PlayedByPostgres
 from tests.support.systems import given_url
 from tests.support.systems.postgres import Postgres
 
@@ -43,7 +44,7 @@ ALTER DATABASE {0} SET escape_string_warning = off"""
 _NO_INDEXES = "Redshift has no indexes"
 
 
-class Redshift(Postgres):
+class Redshift(PlayedByPostgres, Postgres):
     kind = "redshift"
     cases = CASES
     triggering = ()
@@ -73,16 +74,6 @@ class Redshift(Postgres):
         connection = psycopg.connect(plain, autocommit=True, **settings)
         connection.execute("SET timezone = 'UTC'; SET extra_float_digits = 2")
         return connection
-
-    @classmethod
-    @contextmanager
-    def new(cls, admin, path):
-        if IS_REAL:
-            with admin(cls.kind).scratch() as database:
-                yield database
-            return
-        with admin("postgres").scratch() as postgres, cls.on(postgres) as database:
-            yield database
 
     @classmethod
     @contextmanager

@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from tests.support.databases import Server
 from tests.support.extremes import BYTES, DATES, DOUBLES, MOMENTS, TEXTS, UUID, WIDE, Case
+from tests.support.standins import PlayedByPostgres
 from tests.support.systems import given_url
 
 IS_REAL = bool(given_url("vertica"))
@@ -34,7 +35,7 @@ _NO_INDEXES = "Vertica has no indexes"
 _LINE_UNKNOWN = "Vertica names the row that breaks a constraint by its values, not its line"
 
 
-class Vertica(Server):
+class Vertica(PlayedByPostgres, Server):
     kind = "vertica"
     needs_url = True
     cases = CASES
@@ -47,16 +48,6 @@ class Vertica(Server):
         "test_a_value_that_does_not_fit_fails*was refused*": _LINE_UNKNOWN,
         "test_a_value_that_does_not_fit_fails*in many rows*": _LINE_UNKNOWN,
     } | ({} if IS_REAL else {"test_unchanged_or_refused_by_name[mysql-*": "the stand-in cannot hold NUL"})
-
-    @classmethod
-    @contextmanager
-    def new(cls, admin, path):
-        if IS_REAL:
-            with admin(cls.kind).scratch() as database:
-                yield database
-            return
-        with admin("postgres").scratch() as postgres, cls.on(postgres) as database:
-            yield database
 
     @classmethod
     @contextmanager

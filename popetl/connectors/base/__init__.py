@@ -1,0 +1,33 @@
+"""What the load protocol asks of a system. A connector implements these classes."""
+
+from popetl.connectors.base.batches import BATCH_BYTES, ROW_BYTES, Batch, Unread, batch_bytes
+from popetl.connectors.base.loads import Counts, Load, Refusal, Write
+from popetl.connectors.base.sessions import Connector, ScriptSession
+from popetl.connectors.base.sources import Estimate, FilteringSource, Slice, Source, Version
+from popetl.connectors.base.targets import Table, Target
+from popetl.connectors.base.writers import Journal, Receipt, Sink, Writer
+
+__all__ = [
+    "BATCH_BYTES",
+    "ROW_BYTES",
+    "Batch",
+    "Connector",
+    "Counts",
+    "Estimate",
+    "FilteringSource",
+    "Journal",
+    "Load",
+    "Receipt",
+    "Refusal",
+    "ScriptSession",
+    "Sink",
+    "Slice",
+    "Source",
+    "Table",
+    "Target",
+    "Unread",
+    "Version",
+    "Write",
+    "Writer",
+    "batch_bytes",
+]
