@@ -83,17 +83,11 @@ class Terminate(Fault):
         time.sleep(self.random.random() * 0.005)
 
 
-class TerminateAtRmdir(Terminate):
-    """Python raises the signal inside the clean-up, which it cuts short."""
-
-    def meet(self, run, stage, action, hold):
-        if action.startswith("os.rmdir"):
-            super().meet(run, stage, action, hold)
+class TerminateBefore(Terminate):
+    """Python raises the signal in place of the action."""
 
     def strike(self, run, hold):
         os.kill(run.pid, signal.SIGTERM)
-        # The wait for the suite ends only with the signal.
-        hold.recv(1)
 
 
 class KillWorker(Fault):

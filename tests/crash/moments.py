@@ -34,6 +34,8 @@ def _audit(event, arguments):
 def _logged(record):
     if record.levelno == logging.DEBUG:
         ask(record.getMessage())
+    elif record.getMessage().endswith("step(s) done"):
+        ask("report")
     return True
 
 

@@ -20,7 +20,7 @@ _HUNG_SECONDS = 120
 STAGES = ("lock", "sweep", "plan", "move", "publish", "state", "commit", "tidy")
 # The first that matches an action names its stage.
 _SIGNS = (
-    ("tidy", r"exit$|os\.(remove|rmdir)|.*: (DROP TABLE|ROLLBACK$|DO RELEASE_LOCK|SELECT pg_advisory_unlock)"),
+    ("tidy", r"(report|exit)$|os\.(remove|rmdir)|.*: (DROP TABLE|ROLLBACK$|DO RELEASE_LOCK|SELECT pg_advisory_unlock)"),
     ("lock", r"fcntl\.flock|open .*\.lock|os\.mkdir|.*(GET_LOCK|pg_try_advisory_lock)"),
     ("commit", r"target: COMMIT|os\.rename \S+\.tmp"),
     ("state", r"(open|os\.rename) \S+\.popetl\.new|target: (DELETE|INSERT) \w+ \S*_popetl_state"),
