@@ -22,7 +22,7 @@ _LONGEST = {"VARCHAR2": 4000, "NVARCHAR2": 2000, "CHAR": 2000, "NCHAR": 1000, "R
 _LOB_INSTEAD = {"LONG": "CLOB", "LONG RAW": "BLOB", "JSON": "CLOB", "XMLTYPE": "CLOB"}
 # An index entry takes about 6,400 bytes in blocks of the usual size.
 _KEY_BYTES = 6000
-_NUMBER = re.compile(r"NUMBER(?:\((\d+|\*)(?:,(-?\d+))?\))?")
+_NUMBER = re.compile(r"NUMBER(?:\((\d{1,10}|\*)(?:,(-?\d{1,10}))?\))?")
 _INTERVAL = re.compile(r"INTERVAL (?:DAY(?:\(\d\))? TO SECOND(?:\((\d)\))?|YEAR(?:\(\d\))? TO MONTH)")
 
 
@@ -105,7 +105,7 @@ class OracleTypes(SqlDialect):
         if _INTERVAL.fullmatch(written):
             written = re.sub(r"(DAY|YEAR) TO", r"\1(2) TO", written)
             return self.read(written + "(6)" * written.endswith("SECOND"))
-        if re.fullmatch(r"(VARCHAR2|CHAR)\(\d+ (CHAR|BYTE)\)", written) and self.accepts(written, types.TEXT):
+        if re.fullmatch(r"(VARCHAR2|CHAR)\(\d{1,10} (CHAR|BYTE)\)", written) and self.accepts(written, types.TEXT):
             return self.read(written)
         if written in ("DECIMAL", "NUMERIC"):
             return self.read("NUMBER")
