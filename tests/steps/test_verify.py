@@ -74,14 +74,11 @@ def test_the_smallest_damage_is_caught(origin, target, key, work, new_database):
     assert [(name, step["rows_read"]) for name, step in steps.items() if not step["error"]] == [("whole", 3)]
     for table, kind in (("lost", "missing"), ("doubled", "extra")):
         assert [(row["kind"], row["key"]["id"]) for row in steps[table]["differences"]] == [(kind, "2")]
+    kinds = ["changed"] if key else ["missing", "extra"]
     for table, (column, _, old, new) in CHANGES.items():
         shown = steps[table]["differences"]
-        if key:
-            assert shown == [
-                {"kind": "changed", "key": {"id": "1"}, "columns": {column: {"source": old, "target": new}}}
-            ]
-        else:
-            assert [(row["kind"], row["key"][column]) for row in shown] == [("missing", old), ("extra", new)]
+        assert [(row["kind"], row["key"]["id"]) for row in shown] == [(kind, "1") for kind in kinds]
+        assert shown[-1]["columns"] == {column: {"source": old, "target": new}}
 
 
 @pytest.mark.parametrize(
@@ -113,7 +110,7 @@ def test_the_message_counts_all_and_shows_the_first(work, sqlite):
     sqlite.insert("t", [(99, "z", 0)])
     error = work.fails("verify")
     assert "sqlite:t differs from its source: 1 missing, 1 extra, 19 changed\n  missing: id=0\n" in error
-    assert "  changed: id=9: word is 'a ', not 'a'; n is NULL, not 9\n  and 11 more" in error
+    assert "  changed: id=8: word is 'a ', not 'a'; n is NULL, not 8\n  extra: id=99\n  and 11 more" in error
     with pytest.raises(popetl.RunFailed) as failure:
         popetl.Project(work.folder).verify(targets=["t"])
     assert failure.value.result.steps[0].rows_changed == 19

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os.path import commonprefix
 from typing import Any
 
 from popetl.model.results import StepResult
+from popetl.steps.verify.digests import Digester
 from popetl.steps.verify.sides import Row
 
 _COLUMNS_IN_A_LINE = 4
@@ -15,17 +16,28 @@ _CHARACTERS, _CONTEXT = 100, 20
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
-def difference(source: Row | None, target: Row | None, key: Sequence[str], *, keeps_on_null: bool) -> dict[str, Any]:
-    """At least one of the rows is there."""
-    row = source or target or {}
-    found: dict[str, Any] = {
-        "kind": "extra" if source is None else "missing",
-        "key": {n: _excerpt(row[n]) for n in key},
-    }
-    if source is not None and target is not None:
-        names = [name for name in row if source[name] != target[name] and (source[name] or not keeps_on_null)]
-        found |= {"kind": "changed", "columns": {n: _contrast(source[n], target[n]) for n in names}}
-    return found
+def differences(pairs: Sequence[tuple[Row | None, Row | None]], digester: Digester) -> Iterator[dict[str, Any]]:
+    """Each pair is the source's row and the target's, of which at least one is there."""
+    missing = [source for source, target in pairs if source and target is None]
+    for source, target in pairs:
+        row = source or target or {}
+        kind = "extra" if source is None else "missing" if target is None else "changed"
+        found: dict[str, Any] = {"kind": kind, "key": {name: _excerpt(row[name]) for name in digester.key}}
+        meant = _likeness(row, missing) if kind == "extra" and not digester.others else source
+        if meant and target:
+            names = [name for name in _unlike(meant, target) if meant[name] or not digester.by_cell]
+            found["columns"] = {name: _contrast(meant[name], target[name]) for name in names}
+        yield found
+
+
+def _unlike(one: Row, other: Row) -> list[str]:
+    return [name for name in one if one[name] != other[name]]
+
+
+def _likeness(extra: Row, missing: Sequence[Row]) -> Row | None:
+    """With no key, a changed row can only be told by sharing most of its values."""
+    nearest = min(missing, key=lambda row: len(_unlike(row, extra)), default=None)
+    return nearest if nearest and 2 * len(_unlike(nearest, extra)) < len(extra) else None
 
 
 def message(table: str, result: StepResult) -> str:

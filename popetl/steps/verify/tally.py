@@ -36,8 +36,8 @@ class Rules:
 class Finding:
     """A row that differs, by its `whole` digest on each side that has it."""
 
-    # The source's rows come first.
-    order: tuple[bool, int]
+    # Its place among its side's rows.
+    number: int
     source: int | None = field(compare=False)
     target: int | None = field(compare=False)
 
@@ -46,7 +46,7 @@ class Tally:
     def __init__(self, digester: Digester, rules: Rules) -> None:
         self._query = _query(digester, rules)
         self.missing = self.extra = self.changed = self.kept = 0
-        self.first: list[Finding] = []
+        self._first: dict[str, list[Finding]] = {"from_source": [], "from_target": []}
 
     def add(self, lot: pa.RecordBatchReader) -> None:
         """Beside the digests, it has each row's `number` on its side, and `is_source`."""
@@ -55,16 +55,19 @@ class Tally:
         self.extra += found["extra"]
         self.changed += found["changed"]
         self.kept += found["kept"]
-        findings = (
-            Finding((row["source"] is None, row["number"]), row["source"], row["target"])
-            for row in found["shown"] or ()
-        )
-        self.first = sorted([*self.first, *findings])[:SHOWN]
+        for side, first in self._first.items():
+            self._first[side] = sorted([*first, *(Finding(**row) for row in found[side] or ())])[:SHOWN]
+
+    def first(self, most: int) -> list[Finding]:
+        """The source's rows, and then the extra ones, which may take half of the room."""
+        theirs, extra = self._first.values()
+        return [*theirs[: most - min(len(extra), most // 2)], *extra][:most]
 
 
 def _query(digester: Digester, rules: Rules) -> str:
     more = "".join(f", {name}" for name in (*digester.cells, *["rank"] * bool(digester.rank)))
     wanted = "least(count_if(is_source), 1)" if rules.merges else "count_if(is_source)"
+    first = f"min_by({{'number': number, 'source': source, 'target': target}}, number, {SHOWN})"
     return f"""
     WITH versions AS (
         SELECT key_high, key_low, whole{more}, min(number) AS number,
@@ -85,8 +88,8 @@ def _query(digester: Digester, rules: Rules) -> str:
         FROM differing
     )
     SELECT coalesce(sum(COLUMNS(['missing', 'extra', 'changed', 'kept'])), 0)::BIGINT AS '\\0',
-        min_by({{'number': number, 'source': source, 'target': target}}, (source IS NULL, number), {SHOWN})
-            FILTER (missing + extra + changed > 0) AS shown
+        {first} FILTER (source IS NOT NULL) AS from_source,
+        {first} FILTER (source IS NULL AND extra > 0) AS from_target
     FROM counted
     """
 

@@ -16,7 +16,7 @@ from popetl.steps.context import RunContext
 from popetl.steps.structure import NothingYet
 from popetl.steps.verify.buckets import lots
 from popetl.steps.verify.pairing import Pairing
-from popetl.steps.verify.report import difference, message
+from popetl.steps.verify.report import differences, message
 from popetl.steps.verify.scans import Scan, abreast, identical_rows
 from popetl.steps.verify.sides import Row
 from popetl.steps.verify.tally import SHOWN, Finding, Keeps, Tally
@@ -43,7 +43,7 @@ def _verify(step: MappingStep, context: RunContext, result: StepResult, *, may_c
             stack.enter_context(_own_turn(context))
             tally = comparison.count()
             if result.rows_missing or result.rows_extra or result.rows_changed:
-                comparison.show(tally.first[: SHOWN - len(result.differences)])
+                comparison.show(tally.first(SHOWN - len(result.differences)))
                 raise StepError(message(str(step.final), result))
             kept = tally.kept
     remarks = [f"{step.final}: equals its source, {result.rows_read:,} rows"]
@@ -110,11 +110,9 @@ class _Comparison:
         """Only digests were kept, so the rows are read again, until all are found."""
         source = self._rows(self._source, [finding.source for finding in findings])
         target = self._rows(self._target, [finding.target for finding in findings])
-        digester = self._pairing.digester
-        for finding in findings:
-            if finding.source in source and finding.target in target:  # else it has changed since
-                rows = source[finding.source], target[finding.target]
-                self._result.differences.append(difference(*rows, digester.key, keeps_on_null=digester.by_cell))
+        # A row that is not found has changed since.
+        pairs = [(source[f.source], target[f.target]) for f in findings if f.source in source and f.target in target]
+        self._result.differences += differences(pairs, self._pairing.digester)
 
     def _rows(self, scan: Scan, digests: Sequence[int | None]) -> dict[int | None, Row | None]:
         sought = tuple({digest for digest in digests if digest is not None})
