@@ -258,6 +258,13 @@ def test_the_position_is_not_trusted(work, sqlite):
     assert found(work) == (2, 0, 0)
 
 
+def test_a_source_that_is_never_the_same_is_named(work, postgres):
+    work.steps({"query": ["postgres", "SELECT random() AS luck"], "target": ["postgres", "t"], "mode": "append"}).cli(
+        "load"
+    )
+    assert "1 missing, 0 extra, 0 changed. These rows were not the same when" in work.fails("verify")
+
+
 def test_append_must_be_told(work, sqlite):
     sqlite.make("s", "id integer", [(1,)])
     work.steps({"source": ["sqlite", "s"], "target": ["sqlite", "t"]}).cli("load")

@@ -26,6 +26,8 @@ def plain_moments(values: pa.Array, *, drops_zone: bool) -> pa.Array:
         text = without_last_zeros(values.view(pa.timestamp(values.type.unit)).cast(pa.string()))
         return _joined(text, suffix) if values.type.tz and suffix else _without_midnight(text)
     text = to_text(values)
+    if pc.max(pc.binary_length(text)).as_py() <= len("2026-01-01"):
+        return text
     if all_match(text, _PLAIN):
         return _without_midnight(without_last_zeros(text))
     parts = pc.extract_regex(text, _MOMENT)

@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 # UTF-8 has none of these bytes.
 _BETWEEN, _NULL, _ESCAPE = b"\xff", b"\xfe", b"\xfd"
 _HIGH, _LOW = "({} >> 64)::UBIGINT", "({} & 18446744073709551615::UHUGEINT)::UBIGINT"
+# A new session costs as much as the digests of thousands of rows.
+_idle_sessions: list[duckdb.DuckDBPyConnection] = []
 
 
 @cache
@@ -23,9 +25,13 @@ def _engine() -> duckdb.DuckDBPyConnection:
 
 def queried(rows: pa.Table | pa.RecordBatchReader, query: str, most: int) -> pa.Table:
     """The query may read `given` once. DuckDB sets memory aside for `most` rows of the result."""
-    with _engine().cursor() as session:
-        session.execute("SET enable_progress_bar = false")
-        return session.register("given", rows.__arrow_c_stream__()).execute(query).to_arrow_table(most)
+    try:
+        session = _idle_sessions.pop()
+    except IndexError:
+        session = _engine().cursor().execute("SET enable_progress_bar = false")
+    result = session.register("given", rows.__arrow_c_stream__()).execute(query).to_arrow_table(most)
+    _idle_sessions.append(session)
+    return result
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ def plain_numbers(values: pa.Array, *, is_number: bool) -> pa.Array:
         return text
     if pa.types.is_decimal(values.type):
         return pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".") if values.type.scale > 0 else text
+    if not pc.ascii_is_decimal(text).false_count and not pc.starts_with(text, "0").true_count:
+        return text
     text = without_last_zeros(text) if all_match(text, _PLAIN) else _respelled(text, is_number)
     is_signed_zero = pc.equal(text, "-0")
     return pc.if_else(is_signed_zero, "0", text) if is_signed_zero.true_count else text

@@ -44,6 +44,8 @@ def message(table: str, result: StepResult) -> str:
     counts = f"{result.rows_missing:,} missing, {result.rows_extra:,} extra, {result.rows_changed:,} changed"
     unshown = result.rows_missing + result.rows_extra + result.rows_changed - len(result.differences)
     lines = [f"{table} differs from its source: {counts}", *map(_line, result.differences)]
+    if not result.differences:
+        return f"{lines[0]}. These rows were not the same when they were read again"
     return "\n  ".join(lines + [f"and {unshown:,} more"] * (unshown > 0))
 
 
