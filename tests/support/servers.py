@@ -81,6 +81,8 @@ class OwnServer:
 @contextmanager
 def own_server(kind, *more_settings):
     with tempfile.TemporaryDirectory(prefix="popetl-test-") as name:
+        # An emulator starts a PostgreSQL of its own in there, which may run as another user.
+        Path(name).chmod(0o711)
         own = OwnServer(kind, Path(name), more_settings)
         try:
             own.start()
