@@ -1,5 +1,8 @@
 """`checks` on every system. One that fails leaves the rows as they were."""
 
+import json
+import re
+
 import pytest
 
 COLUMNS = {"id": "int", "code": "varchar(9)", "amount": "decimal(9,2)"}
@@ -12,7 +15,8 @@ def load(work, db):
         work.steps({"source": ["file", "in.csv"], "target": target, "columns": COLUMNS, "checks": checks, **keys})
         result = work.result("load", code=code)
         assert not db.staged()
-        return result
+        # Some systems store names in capitals.
+        return json.loads(re.sub(r"\b(ID|CODE|AMOUNT)\b", lambda name: name[0].lower(), json.dumps(result)))
 
     return load
 
