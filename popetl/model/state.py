@@ -9,6 +9,8 @@ from popetl.model.errors import StepError
 from popetl.model.rejects import REJECTS_VERSION, Group
 
 STATE_VERSION = 1
+# Of a state that holds rejects, which a release that knows none would take for damage, and advise deleting.
+NEWEST_STATE_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class TargetState:
     replaced_by: str = ""
     # Oldest first.
     rejects: tuple[Group, ...] = ()
+
+    @property
+    def version(self) -> int:
+        return NEWEST_STATE_VERSION if self.rejects else STATE_VERSION
 
     def to_json(self) -> str:
         # Without notes and rejects it is just what the first release wrote.

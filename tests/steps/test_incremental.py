@@ -89,7 +89,7 @@ def test_a_file_target_keeps_a_manifest(work, sqlite, name):
     work.cli("load", "--full-refresh")
     assert count() == 4
     manifest = f".{name}.popetl.json"
-    work.write(manifest, json.dumps({**json.loads(work.read(manifest)), "version": 2}))
+    work.write(manifest, json.dumps({**json.loads(work.read(manifest)), "version": 99}))
     assert "newer popetl" in work.fails("load")
     (work.folder / manifest).unlink()
     assert "--full-refresh" in work.fails("load")

@@ -3,6 +3,7 @@
 import json
 from datetime import date
 
+import openpyxl
 import pytest
 
 import popetl
@@ -295,3 +296,89 @@ def test_a_target_that_cannot_undo_a_row_says_so(work, new_database):
     db.make("t", TABLE, [(9, "old", 9)])
     assert "n > 0" in step(work, "1,a,1 2,b,-2").fails("load")
     assert db.all("t") == [(9, "old", 9)]
+
+
+VERSIONS = {"id": "int", "at": "int", "n": "int"}
+MENDED = {"sttappend": {"n": {"t": "int", "f": "replace('x', '0')"}}}
+
+
+def versions(work, lines, target=("db", "t"), **keys):
+    return step(work, lines, "id,at,n", target, columns=VERSIONS, **keys)
+
+
+def test_a_retry_leaves_a_newer_row_of_the_same_load(work, db):
+    keys = {"inc": "at", **MERGE}
+    versions(work, "1,9,x 1,10,1 2,9,2 2,10,x 3,8,x 3,9,x3", **keys).cli("load")
+    versions(work, "", **keys, **MENDED)
+    assert rejected(work, "--retry") == []
+    assert db.all("t") == [(1, 10, 1), (2, 10, 0), (3, 9, 3)]
+
+
+def test_a_row_that_order_by_ranks_lower_leaves_the_reject(work, db):
+    keys = {"merge": {"keys": ["id"], "order_by": "at"}}
+    versions(work, "1,10,x 2,10,x 3,9,x 4,10,x 5,x,5 6,10,x", **keys).cli("load")
+    versions(work, "1,9,1 2,10,2 3,8,3 3,10,3 4,9,x4 5,1,5 6,,6", **keys).cli("load")
+    assert ids(rejected(work)) == [1, 4, 4, 6]
+    versions(work, "", **keys, **MENDED).cli("rejects", "--retry")
+    assert db.all("t") == [(1, 10, 0), (2, 10, 2), (3, 10, 3), (4, 10, 0), (5, 1, 5), (6, 10, 0)]
+
+
+def two_steps(work, first, second, **keys):
+    shared = {"target": ["sqlite", "t"], "on_error": "reject", **keys}
+    return work.steps(
+        *(
+            {"name": n, "source": ["file", f"{n}.csv"], **shared, **own}
+            for n, own in zip("ab", (first, second), strict=True)
+        )
+    )
+
+
+@pytest.mark.parametrize(("later", "row"), [("id,at,n\n1,2,2\n", (1, 2, 2)), ("id,at\n1,2\n", (1, 1, 0))])
+def test_another_steps_row_supersedes_a_reject_if_it_fills_the_same_columns(work, sqlite, later, row):
+    sqlite.make("t", "id int, at int, n int")
+    work.write("a.csv", "id,at,n\n1,1,x\n")
+    work.write("b.csv", later)
+    two_steps(work, {}, {}, **MERGE).cli("load")
+    two_steps(work, MENDED, {}, **MERGE).cli("rejects", "--retry")
+    assert sqlite.all("t") == [row]
+
+
+def test_no_retry_into_a_part_that_was_emptied(work, sqlite):
+    keys = {"target": ["sqlite", "t", "id < 10"], "inc": "at", **MERGE}
+    versions(work, "1,1,1 2,2,x 3,3,3", **keys).cli("load")
+    sqlite.run("UPDATE t SET id = id + 10")
+    assert "run popetl load" in versions(work, "1,1,1 2,2,x 3,3,3", **keys, **MENDED).fails("rejects", "--retry")
+    work.cli("load")
+    assert sqlite.all("t", "id") == [(1,), (2,), (3,), (11,), (13,)]
+
+
+def test_no_retry_of_rows_that_the_next_load_adds_again(work, sqlite):
+    sqlite.make("t", "id int, n int")
+    work.write("a.csv", "id,n\n1,1\n2,x\n")
+    work.write("b.csv", "id,n\n3,3\n")
+    two_steps(work, {}, {}, inc="id").cli("load")
+    sqlite.run("DELETE FROM t")
+    work.cli("load", "--target", "b")
+    assert "run popetl load" in two_steps(work, MENDED, {}, inc="id").fails("rejects", "a", "--retry")
+    work.cli("load")
+    assert sqlite.all("t") == [(1, 1), (2, 0), (3, 3)]
+
+
+def test_only_a_state_with_rejects_is_of_version_2(work, sqlite):
+    def stored():
+        manifest = json.loads(work.read(".out.csv.popetl.json"))
+        return manifest["version"], *sqlite.rows("SELECT version FROM _popetl_state")[0]
+
+    work.write("in.csv", "id,at,n\n1,1,1\n2,2,x\n")
+    shared = {"source": ["file", "in.csv"], "columns": VERSIONS, "on_error": "reject"}
+    work.steps({**shared, "target": ["sqlite", "t"]}, {**shared, "target": ["file", "out.csv"]}).cli("load")
+    assert stored() == (2, 2)
+    work.cli("rejects", "--discard")
+    assert stored() == (1, 1)
+
+
+def test_a_retry_numbers_a_sheets_rows_with_numbers(work):
+    keys = {"target": ["file", "out.xlsx"], "seq": ["k"]}
+    versions(work, "1,1,1 2,2,x", **keys).cli("load")
+    versions(work, "", **keys, **MENDED).cli("rejects", "--retry")
+    assert list(openpyxl.load_workbook(work.folder / "out.xlsx").active.values)[1:] == [(1, 1, 1, 1), (2, 2, 2, 0)]

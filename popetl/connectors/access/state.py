@@ -8,7 +8,7 @@ from popetl.connectors.access.database import Database
 from popetl.connectors.access.rewrite import rewrite
 from popetl.dialects.access import DIALECT
 from popetl.model.schema import Column, Schema
-from popetl.model.state import STATE_VERSION, TargetState, require_known_version
+from popetl.model.state import NEWEST_STATE_VERSION, TargetState, require_known_version
 
 _TABLE = "_popetl_state"
 _TYPES = {"target": "TEXT(255)", "part": "LONG", "version": "LONG", "state": "MEMO"}
@@ -20,7 +20,7 @@ def read_state(database: Database, target: str) -> TargetState | None:
     if not parts:
         return None
     place = f"the entry for {target!r} in {_TABLE}"
-    require_known_version(place, parts[0][1], STATE_VERSION)
+    require_known_version(place, parts[0][1], NEWEST_STATE_VERSION)
     return TargetState.from_json("".join(text for *_, text in parts), place)
 
 
@@ -34,5 +34,5 @@ def write_state(database: Database, target: str, state: TargetState | None) -> N
     table = database.table(_TABLE)
     rows = [row for row in table.rows() if str(row["target"]).lower() != target.lower()]
     if state is not None:
-        rows.append(dict(zip(_TYPES, (target, 0, STATE_VERSION, state.to_json()), strict=True)))
+        rows.append(dict(zip(_TYPES, (target, 0, state.version, state.to_json()), strict=True)))
     rewrite(table, [[encode(column, row.get(column.name)) for column in table.columns] for row in rows])

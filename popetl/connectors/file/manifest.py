@@ -12,9 +12,7 @@ from typing import Any
 
 from popetl.connectors.file.location import Location
 from popetl.model.errors import StepError
-from popetl.model.state import TargetState, require_known_version
-
-MANIFEST_VERSION = 1
+from popetl.model.state import NEWEST_STATE_VERSION, STATE_VERSION, TargetState, require_known_version
 
 
 class Manifest:
@@ -30,7 +28,7 @@ class Manifest:
             return None
         try:
             stored = json.loads(content)
-            require_known_version(str(self._location), stored["version"], MANIFEST_VERSION)
+            require_known_version(str(self._location), stored["version"], NEWEST_STATE_VERSION)
             pending = stored.get("pending")
             current = pending if pending and self._has_arrived(pending) else stored
             # A smaller file is an older one, put back, which lacks rows that the state counts on.
@@ -47,7 +45,7 @@ class Manifest:
 
     def announce(self, draft: Path, state: TargetState) -> None:
         pending = {**self._target.signs(draft), "size": draft.stat().st_size, "state": json.loads(state.to_json())}
-        self._write(self.read(), pending=pending)
+        self._write(self.read(), state.version, pending=pending)
 
     def has_announcement(self) -> bool:
         return b'"pending":' in (self._location.get() or b"")
@@ -62,9 +60,9 @@ class Manifest:
         elif (content := self._location.get()) is not None:
             self._write(self._state_in(content))
 
-    def _write(self, state: TargetState | None, **more: object) -> None:
+    def _write(self, state: TargetState | None, version: int = STATE_VERSION, **more: object) -> None:
         stored = {
-            "version": MANIFEST_VERSION,
+            "version": max(version, state.version) if state else version,
             "size": self._size(),
             "state": state and json.loads(state.to_json()),
             **more,

@@ -21,6 +21,7 @@ from popetl.model.endpoints import Endpoint
 from popetl.model.errors import StepError
 from popetl.model.schema import Schema
 from popetl.model.state import TargetState
+from popetl.model.types import BIGINT, Kind
 from popetl.values.arrow import arrow_type
 
 
@@ -117,6 +118,8 @@ class FileLoad(Load, Writer):
         self._committed: TargetState | None = None
         kept = file if not write.replace and file.location.size() else None
         fed = {column.name: column for column in write.columns}
+        if write.seq and (numbered := write.structure[write.seq.column]).type.kind is Kind.UNKNOWN:
+            fed[numbered.name] = replace(numbered, type=BIGINT)  # a sheet would take the numbers for text
         self._columns = [fed.get(column.name, column) for column in write.structure.columns]
         self._last_seq = write.last_seq
         try:

@@ -16,7 +16,7 @@ from popetl.connectors.mongo.connector import MongoConnector
 from popetl.connectors.mongo.extended import Document
 from popetl.connectors.mongo.lease import STATE
 from popetl.model.errors import ConnectionLost
-from popetl.model.state import STATE_VERSION, TargetState, require_known_version
+from popetl.model.state import NEWEST_STATE_VERSION, STATE_VERSION, TargetState, require_known_version
 
 _PART_CHARACTERS = 1 << 20
 
@@ -28,16 +28,17 @@ class StateStore:
         self._target = target
         self._place = f"the entry for {target!r} in {STATE}"
         self._mine = {"_id": target, "owner": uuid.uuid4().hex}
+        self._version = STATE_VERSION
 
     def entry(self) -> Document:
         entry = self._entries.find_one({"_id": self._target}) or {}
-        require_known_version(self._place, entry.get("version", 0), STATE_VERSION)
+        require_known_version(self._place, entry.get("version", 0), NEWEST_STATE_VERSION)
         return entry
 
     def claim(self) -> None:
         """From here on, an earlier holder that wakes up can commit nothing."""
-        self.entry()
-        mine = {"owner": self._mine["owner"], "version": STATE_VERSION}
+        self._version = self.entry().get("version", STATE_VERSION)
+        mine = {"owner": self._mine["owner"], "version": self._version}
         self._entries.update_one({"_id": self._target}, {"$set": mine}, upsert=True)
 
     def fence(self) -> None:
@@ -53,7 +54,7 @@ class StateStore:
         self.change({})
 
     def change(self, changes: Document, session: ClientSession | None = None) -> None:
-        update = {"$set": {"version": STATE_VERSION, **changes}}
+        update = {"$set": {"version": self._version, **changes}}
         if not self._entries.update_one(self._mine, update, session=session).matched_count:
             raise ConnectionLost("this run was silent for so long that another took its lock")
 
@@ -77,7 +78,7 @@ class StateStore:
         """Stores it unseen, and gives the change that makes it current."""
         if state is None:
             return {"state": self.entry().get("state")}
-        name, text = uuid.uuid4().hex, state.to_json()
+        name, text, self._version = uuid.uuid4().hex, state.to_json(), state.version
         self._entries.insert_many(
             {"_id": {"state": name, "part": part}, "target": self._target, "text": text[at : at + _PART_CHARACTERS]}
             for part, at in enumerate(range(0, len(text), _PART_CHARACTERS))

@@ -7,7 +7,7 @@ from popetl.dialects.sql import TableName
 from popetl.model import types
 from popetl.model.errors import ConnectionLost, Denied, StepError
 from popetl.model.schema import Column, Schema
-from popetl.model.state import STATE_VERSION, TargetState, require_known_version
+from popetl.model.state import NEWEST_STATE_VERSION, TargetState, require_known_version
 
 _LAYOUT = Schema(
     (
@@ -58,7 +58,7 @@ class StateStore:
         if not parts:
             return None
         place = f"the entry for {self._target} in _popetl_state"
-        require_known_version(place, parts[0][0], STATE_VERSION)
+        require_known_version(place, parts[0][0], NEWEST_STATE_VERSION)
         return TargetState.from_json("".join(text for _, text in parts), place)
 
     def forget(self) -> None:
@@ -72,5 +72,5 @@ class StateStore:
             text = dialect.literal(document[start : start + dialect.longest_literal])
             self._connector.execute(
                 f"INSERT INTO {self._table} ({dialect.names(_LAYOUT.names)}) "
-                f"VALUES ({self._target}, {part}, {STATE_VERSION}, {text})"
+                f"VALUES ({self._target}, {part}, {state.version}, {text})"
             )

@@ -70,12 +70,12 @@ def row_texts(data: pa.RecordBatch, columns: Sequence[Column]) -> pa.Array:
     """Equal for rows that are equal in these columns."""
     fields = []
     for column in columns:
-        text = _canonical(data[column.name], column)
+        text = canonical(data[column.name], column)
         fields.append(pc.binary_join_element_wise(pc.binary_length(text).cast(pa.string()), text, ":").fill_null("-"))
     return pc.binary_join_element_wise(*fields, ",")
 
 
-def _canonical(values: pa.Array, column: Column) -> pa.Array:
+def canonical(values: pa.Array, column: Column) -> pa.Array:
     """The same text for a value, whichever Arrow type its batch gave it and however wide its column is."""
     text = to_text(values)
     if column.type.dialect and column.type.kind not in (Kind.TEXT, Kind.BINARY, Kind.JSON, Kind.OTHER):

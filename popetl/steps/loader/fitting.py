@@ -10,12 +10,15 @@ from popetl.dialects.capacity import same
 from popetl.model.errors import StepError
 from popetl.model.modes import Merge, Seq
 from popetl.model.schema import Column
-from popetl.model.types import Kind
+from popetl.model.types import MOMENTS, NUMBERS, Kind
 from popetl.spec.steps import MappingStep
 from popetl.steps.loader.placing import Place
 from popetl.steps.pipeline import Outlet, Pipeline
 from popetl.steps.plan import Field, Plan
+from popetl.steps.rejects.replaying import Retry
 from popetl.steps.structure import generated_columns, merge_keys, named_columns
+
+_ORDERED = (*NUMBERS, *MOMENTS)
 
 
 class Fit:
@@ -106,7 +109,16 @@ class Fit:
         order = self._stored_names(
             named_columns([merge.order_by] if merge.order_by else [], self._plan.names, '"order_by"', step)
         )
-        return replace(merge, keys=self.key or everything, order_by="".join(order))
+        return replace(merge, keys=self.key or everything, order_by="".join(order or self._position))
+
+    @property
+    def _position(self) -> tuple[str, ...]:
+        """The load that set a row aside may have brought a newer one, which its retry must leave alone."""
+        if not isinstance(self._step, Retry) or not self._step.position:
+            return ()
+        names = self._plan.carried([self._step.position])
+        # As text, 10 would come before 9.
+        return tuple(self.stored[n].name for n in names if n in self.stored and self.stored[n].type.kind in _ORDERED)
 
     @property
     def copies(self) -> list[Column] | None:

@@ -79,9 +79,8 @@ class Memory:
         """Where to go on from; None to read everything."""
         if self._context.full_refresh or self._is_empty:
             return None
-        known = {position.source for position in self._state.positions}
-        if self._own is None and not merges and not (self._is_fresh or (known and known <= self._siblings)):
-            reason = " (each table, where, query and parameter value has its own)" * bool(known)
+        if self._own is None and not merges and not (self._is_fresh or self.knows_only_others):
+            reason = " (each table, where, query and parameter value has its own)" * bool(self._state.positions)
             raise StepError(
                 f"{self._step.final} has rows, but no position for {self._step.source}{reason}, so they might be "
                 'loaded twice. Load once with --full-refresh to replace them, or add a "merge"'
@@ -89,6 +88,12 @@ class Memory:
         if self._own and self._own.source != self.source:
             warn(f"its source has moved; rows behind the position {self._own.value} are taken as loaded")
         return self._own
+
+    @property
+    def knows_only_others(self) -> bool:
+        """The rows in the target are those of other steps."""
+        known = {position.source for position in self._state.positions}
+        return self._own is None and bool(known) and known <= self._siblings
 
     @property
     def _is_needed(self) -> bool:

@@ -6,26 +6,10 @@ import json
 from collections import Counter
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from popetl.connectors.base import Receipt
 from popetl.model.rejects import Reject, require_room
-from popetl.model.schema import Column
-from popetl.steps.loader.edges import row_texts
+from popetl.steps.loader.watching import Version
 from popetl.steps.pipeline import Nulled
-
-
-@dataclass(frozen=True)
-class Watch:
-    """The keys of earlier loads' rejects, which a later row supersedes."""
-
-    columns: tuple[Column, ...]
-    keys: tuple[str, ...]
-
-    def among(self, data: pa.RecordBatch) -> set[str]:
-        keys = row_texts(data, self.columns)
-        return set(keys.filter(pc.is_in(keys, pa.array(self.keys))).to_pylist())
 
 
 @dataclass
@@ -37,7 +21,7 @@ class Tally:
     nulled: Nulled = field(default_factory=Counter)
     rejects: list[Reject] = field(default_factory=list)
     # The Watch's keys that came.
-    watched: set[str] = field(default_factory=set)
+    watched: set[Version] = field(default_factory=set)
     # A file is scanned once for each span, and each scan meets the rows that cannot be read.
     _unread: set[tuple[str, str]] = field(default_factory=set)
     _size: int = 0
@@ -60,7 +44,7 @@ class Tally:
     def receipt(self) -> Receipt:
         remarks: list[object] = [self.skipped, [(*key, count) for key, count in self.nulled.items()]]
         if self.rejects or self.watched:
-            remarks += [reject.to_dict() for reject in self.rejects], sorted(self.watched)
+            remarks += [reject.to_dict() for reject in self.rejects], list(self.watched)
         return Receipt(self.rows, json.dumps(remarks))
 
     @classmethod
@@ -68,4 +52,6 @@ class Tally:
         skipped, nulled, *more = json.loads(receipt.remarks)
         rejects, watched = more or ((), ())
         counts = Counter({(column, function): count for column, function, count in nulled})
-        return cls(receipt.rows, skipped, counts, [*map(Reject.from_dict, rejects)], set(watched))
+        return cls(
+            receipt.rows, skipped, counts, [*map(Reject.from_dict, rejects)], {(key, order) for key, order in watched}
+        )

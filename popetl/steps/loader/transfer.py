@@ -17,7 +17,8 @@ from popetl.model.errors import BadValue, Misfit
 from popetl.steps.faults import fault, naming
 from popetl.steps.halving import all_but, kept
 from popetl.steps.loader.sifting import SiftingWriter
-from popetl.steps.loader.tally import Tally, Watch
+from popetl.steps.loader.tally import Tally
+from popetl.steps.loader.watching import Watch
 from popetl.steps.pipeline import Pipeline
 from popetl.steps.rejecting import rejects_in, require_few, sifted
 

@@ -18,16 +18,18 @@ from popetl.model.state import TargetState
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.filtering import lies_within
-from popetl.steps.loader.edges import row_texts
+from popetl.steps.loader.edges import canonical, row_texts
 from popetl.steps.loader.fitting import Fit
 from popetl.steps.loader.memory import Memory
 from popetl.steps.loader.placing import Destination
-from popetl.steps.loader.tally import Tally, Watch
+from popetl.steps.loader.tally import Tally
+from popetl.steps.loader.watching import Version, Watch
 from popetl.steps.pipeline import Outlet, Pipeline
 from popetl.steps.plan import Plan, Planner
 from popetl.steps.rejecting import sifted
 from popetl.steps.rejects.owning import kept_by, owner_of
 from popetl.steps.rejects.replaying import KeptRows, Retry, batches_of
+from popetl.steps.structure import merge_keys
 
 _STAGES: tuple[Stage, ...] = ("read", "convert", "store")
 
@@ -45,16 +47,24 @@ class Keeper:
         self._fit = fit
         self._starts_over = memory.starts_over
         self._stored = memory.rejects
-        own = kept_by(self._step, TargetState(rejects=self._stored), context)
-        self._retried = next((group for group in own if isinstance(step, Retry) and group.id == step.group), None)
+        self._retried = next((g for g in self._stored if isinstance(step, Retry) and g.id == step.group), None)
+        earlier = self._stored
         if retried := self._retried:
-            own = [group for group in own[: own.index(retried)] if group.load != retried.load]
-        self._older = own
+            earlier = tuple(group for group in earlier[: earlier.index(retried)] if group.load != retried.load)
+        self._older = kept_by(self._step, TargetState(rejects=earlier), context)
         stored = {column.name: column for column in fit.columns}
         key = fit.merge.keys if fit.merge else fit.structure.primary_key
         self._key = tuple(stored[name] for name in key) if set(key) <= stored.keys() else ()
-        self._older_keys = self._keys(own)
-        self.watch = Watch(self._key, tuple(sorted({*self._older_keys.values()}))) if self._older_keys else None
+        self._order = stored[fit.merge.order_by] if fit.merge and fit.merge.order_by else None
+        self._older_versions = self._versions(self._older, self._step)
+        for other in context.others_writing(step.final, self._step) if fit.merge else ():
+            if other.source:
+                theirs = kept_by(other, TargetState(rejects=earlier), context)
+                self._older_versions |= self._versions(
+                    [g for g in theirs if g.scope == destination.endpoint.where], other
+                )
+        keys = tuple(sorted({key for key, _ in self._older_versions.values()}))
+        self.watch = Watch(self._key, keys, self._order) if keys else None
 
     def after(self, write: Write, tally: Tally) -> tuple[Group, ...]:
         new = list(self._grouped(write, tally.rejects))
@@ -90,7 +100,7 @@ class Keeper:
         step = self._step
         alike = [g for g in self._older if g.scope == write.where or g.is_rescoped(step.name, step.target.where)]
         if window := write.window:
-            for rejects, data in self._mapped(alike, [window.column]):
+            for rejects, data in self._mapped(alike, step, [window.column]):
                 with suppress(Misfit):
                     inside = lies_within(window, data).to_pylist()
                     yield from (id(reject) for reject, is_in in zip(rejects, inside, strict=True) if is_in)
@@ -99,13 +109,16 @@ class Keeper:
 
     def _superseded(self, new: Sequence[Group], tally: Tally) -> Iterator[int]:
         """A retry must never put a row in the place of a later one with its key."""
-        if not self._older_keys:
+        if not (watch := self.watch):
             return
         if self._fit.merge:
-            later = tally.watched | {*self._keys(new).values()}
+            later = watch.greatest(tally.watched | {*self._versions(new, self._step).values()})
         else:  # only a row that is in the table takes the key
-            later = tally.watched - {*self._keys([group for group in new if group.stage == "store"]).values()}
-        yield from (reject for reject, key in self._older_keys.items() if key in later)
+            refused = self._versions([group for group in new if group.stage == "store"], self._step)
+            later = dict(tally.watched - {*refused.values()})
+        for reject, (key, order) in self._older_versions.items():
+            if key in later and watch.rank(order) <= watch.rank(later[key]):
+                yield reject
 
     def _repeated(self, new: Sequence[Group]) -> Iterator[int]:
         """With no key, a row that is added twice is two rows."""
@@ -116,13 +129,20 @@ class Keeper:
                 again[reject.content] -= 1
                 yield id(reject)
 
-    def _keys(self, groups: Iterable[Group]) -> dict[int, str]:
+    def _versions(self, groups: Sequence[Group], step: MappingStep) -> dict[int, Version]:
+        """An `order_by` that cannot be converted counts as NULL."""
+        orders: dict[int, str | None] = {}
+        if order := self._order:
+            for rejects, data in self._mapped(groups, step, [order.name]):
+                orders.update(zip(map(id, rejects), canonical(data[order.name], order).to_pylist(), strict=True))
         keys: dict[int, str] = {}
-        for rejects, data in self._mapped(groups, [column.name for column in self._key]) if self._key else ():
+        for rejects, data in self._mapped(groups, step, [column.name for column in self._key]) if self._key else ():
             keys.update(zip(map(id, rejects), row_texts(data, self._key).to_pylist(), strict=True))
-        return keys
+        return {reject: (key, orders.get(reject)) for reject, key in keys.items()}
 
-    def _mapped(self, groups: Iterable[Group], names: Sequence[str]) -> Iterator[tuple[list[Reject], pa.RecordBatch]]:
+    def _mapped(
+        self, groups: Iterable[Group], step: MappingStep, names: Sequence[str]
+    ) -> Iterator[tuple[list[Reject], pa.RecordBatch]]:
         """The rejects for which today's mapping can give these columns of the target, with the values."""
         bundles: dict[tuple[Stage, Schema], list[Group]] = defaultdict(list)
         for group in groups:
@@ -131,23 +151,34 @@ class Keeper:
         for (stage, schema), bundle in bundles.items():
             rejects = [reject for group in bundle for reject in group.rejects]
             # The mapping may have come to read more columns.
-            read = self._plan.schema.columns if stage == "convert" else ()
+            read = self._plan.schema.columns if stage == "convert" and step is self._step else ()
             schema = replace(schema, columns=(*schema.columns, *(c for c in read if c.name not in schema.names)))
             numbered = [replace(reject, place=str(at)) for at, reject in enumerate(rejects)]
             try:
-                pipeline = self._pipeline(bundle[0], schema, names)
+                plan = self._replan(step, bundle[0], schema)
+                if step is not self._step and not self._overwrites(step, plan):
+                    continue
             except StepError:  # the mapping has changed so much that no retry could load them
                 continue
+            pipeline = self._pipeline(plan, names)
             for batch in batches_of(schema, numbered):
                 mapped = sifted(pipeline, batch, Counter(), len(rejects))[0]
                 assert mapped.locate is not None
                 if len(mapped.data) and set(names) <= set(mapped.data.schema.names):
                     yield [rejects[int(mapped.locate(row))] for row in range(len(mapped.data))], mapped.data
 
-    def _pipeline(self, group: Group, schema: Schema, names: Sequence[str]) -> Pipeline:
+    def _replan(self, step: MappingStep, group: Group, schema: Schema) -> Plan:
         structure, dialect = self._fit.structure, self._destination.final.dialect
         source = KeptRows(schema, (), group.untyped)
-        plan = Planner(Retry.of(self._step, group), source, dialect, self._context).plan(structure)
+        return Planner(Retry.of(step, group), source, dialect, self._context).plan(structure)
+
+    def _overwrites(self, other: MappingStep, plan: Plan) -> bool:
+        """The other step merges on the same key, and fills no column that this one leaves alone."""
+        stored = Schema(self._fit.columns)
+        keys = {stored.find(name) for name in merge_keys(other, plan, self._fit.structure)}
+        return other.merge is not None and keys == set(self._key) and all(map(stored.find, plan.names))
+
+    def _pipeline(self, plan: Plan, names: Sequence[str]) -> Pipeline:
         stored = Schema(self._fit.columns)
         outlets = [Outlet(field, (column,)) for field in plan.fields if (column := stored.find(field.name))]
         needed = {outlet.field.name for outlet in outlets if outlet.columns[0].name in names}

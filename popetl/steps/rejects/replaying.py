@@ -67,6 +67,8 @@ class Retry(MappingStep):
 
     origin: MappingStep
     group: str
+    # The source's column of `inc`, by which a merge with no `order_by` knows a newer row; empty if it cannot.
+    position: str = ""
 
     @classmethod
     def of(cls, step: MappingStep, group: Group) -> Retry:
@@ -84,8 +86,13 @@ class Retry(MappingStep):
             max_rejects=len(group.rejects),
             checks=tuple(check for check in step.checks if check.name != "min_rows"),
         )
-        # The mapping has already been applied to a row that the target refused.
-        return replace(retry, entries=(), all_columns=True) if group.stage == "store" else retry
+        if group.stage == "store":  # the mapping has already been applied to a row that the target refused
+            return replace(retry, entries=(), all_columns=True)
+        # A row with no position is loaded over any other.
+        column = step.inc and group.schema.find(step.inc.column)
+        if column and all((reject.row or {}).get(column.name) is not None for reject in group.rejects):
+            return replace(retry, position=column.name)
+        return retry
 
     @contextmanager
     def opened(self, state: TargetState | None, context: RunContext) -> Iterator[tuple[Connector, Source]]:

@@ -16,6 +16,7 @@ from popetl.model.schema import Schema
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.faults import described
+from popetl.steps.loader.memory import Memory
 from popetl.steps.loader.retrying import load_step
 from popetl.steps.rejects.owning import kept_by
 from popetl.steps.rejects.replaying import Gone, Retry
@@ -51,8 +52,8 @@ def retry(step: MappingStep, context: RunContext, result: StepResult) -> None:
     for group in reversed(groups):
         part = StepResult(result.name, warnings=result.warnings)
         again = Retry.of(step, group)
-        if step.inc and not again.merge:
-            _require_rows(again, context)
+        if step.inc:
+            _require_position(again, context)
         try:
             with suppress(Gone):
                 load_step(again, context, part)
@@ -69,10 +70,17 @@ def retry(step: MappingStep, context: RunContext, result: StepResult) -> None:
         context.warn(result, f"{unread:,} row(s) could not be read, so they cannot be tried again; {cure}")
 
 
-def _require_rows(step: Retry, context: RunContext) -> None:
+def _require_position(step: Retry, context: RunContext) -> None:
+    """Where the next load starts over, retried rows would come twice, or make a stale position count again."""
+    if step.merge and not step.final.where:  # a load into an empty table forgets its positions
+        return
     with context.connected(step.target.connection) as connector:
-        if not connector.target(step.final).has_rows():
-            raise StepError(f"{step.final} is empty, so its next load reads these rows again; run popetl load")
+        target = connector.target(step.final)
+        cure = "so its next load reads these rows again; run popetl load"
+        if not target.has_rows():
+            raise StepError(f"{step.final} is empty, {cure}")
+        if not step.merge and Memory(step.origin, target, target.state(), context, exists=True).knows_only_others:
+            raise StepError(f"{step.final} has been emptied since this step last ran, {cure}")
 
 
 def discard(step: MappingStep, context: RunContext, result: StepResult) -> None:
