@@ -382,3 +382,13 @@ def test_a_retry_numbers_a_sheets_rows_with_numbers(work):
     versions(work, "1,1,1 2,2,x", **keys).cli("load")
     versions(work, "", **keys, **MENDED).cli("rejects", "--retry")
     assert list(openpyxl.load_workbook(work.folder / "out.xlsx").active.values)[1:] == [(1, 1, 1, 1), (2, 2, 2, 0)]
+
+
+def test_a_key_that_only_the_collation_takes_for_a_known_one_is_loaded_or_rejected(work, mysql):
+    new = [("A", 2), ("a ", 3), ("á", 4)]
+    for key, loaded in (("", new), ("PRIMARY KEY", [])):
+        mysql.run("DROP TABLE IF EXISTS t", f"CREATE TABLE t (id varchar(5) {key}, n int) COLLATE utf8mb4_general_ci")
+        mysql.run("INSERT INTO t VALUES ('a', 1)")
+        step(work, ["a,1", "A,2", '"a ",3', "á,4"], "id,n", ["mysql", "t"], **MERGE).cli("load")
+        assert mysql.rows("SELECT * FROM t ORDER BY n") == [("a", 1), *loaded]
+        assert len(rejected(work)) == len(new) - len(loaded)

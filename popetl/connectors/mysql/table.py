@@ -70,6 +70,12 @@ class MysqlTable(SqlTable):
         )
         return [row[0] for row in rows]
 
+    def open_transaction(self, write: Write) -> None:
+        # MariaDB would give 'A' the answer that it has cached for 'a', and so take a new key for a known one.
+        # To MySQL, which has no such cache, that part is a comment.
+        self.connector.execute("SET @popetl_rows = 0 /*M! , optimizer_switch = 'subquery_cache=off' */")
+        super().open_transaction(write)
+
     def must_stage(self, write: Write) -> bool:
         # An engine without transactions cannot undo a load, so at least every row is read first.
         return self._engine != "InnoDB"
