@@ -61,7 +61,13 @@ def test_a_fault_leaves_old_or_new_rows_and_the_next_run_succeeds(trial, setting
 
 
 def test_a_temporary_folder_that_outlives_its_lock_is_swept(trial):
-    assert trial(Setting("mysql", "replace")).night(faults.TerminateAtRmdir, "tidy", -3)
+    begun = trial(Setting("mysql", "replace"))
+    assert begun.night(faults.TerminateBefore, "tidy", -4)
+    assert begun.struck[0][0].action.startswith("os.rmdir popetl-scratch")
+
+
+def test_what_a_run_cannot_drop_after_its_commit_is_swept(trial):
+    assert trial(Setting("postgres", "replace", resumes=True)).night(EndSessions, "tidy", 0)
 
 
 @pytest.mark.parametrize("kind", ["postgres", thorough("mysql")])

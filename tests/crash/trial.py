@@ -164,7 +164,8 @@ class Trial(ExitStack):
             for relay in filter(None, (self.source.relay, self.target.relay)):
                 eventually(relay.is_idle)
             held = eventually(lambda: (rows := watcher.look()) is not None and [rows])[0]
-            run.was_struck = bool(fault and fault.action and fault.has_struck(run))
+            # A session that is ended after the commit shows only in what the run could not drop.
+            run.was_struck = bool(fault and fault.action and (fault.has_struck(run) or self._left()))
             if run.was_struck:
                 self.struck.append((fault, held == new))
             self._judge(run, fault, is_old=held == self._held, is_new=held == new)
