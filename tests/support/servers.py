@@ -2,6 +2,7 @@
 
 import glob
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -40,9 +41,12 @@ def require_program(package, *names):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below those that the system hands out, as any connection could take one of these before its server starts."""
+    while True:
+        port = 10_000 + secrets.randbelow(22_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 class OwnServer:
