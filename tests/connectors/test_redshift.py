@@ -39,7 +39,7 @@ def heard(front, start):
 
 
 def test_seeded_rows_go_through_files_and_a_manifest(front, db, work, postgres, monkeypatch):
-    monkeypatch.setattr("popetl.connectors.postgres.reader.BATCH_BYTES", 5000)
+    monkeypatch.setattr("popetl.connectors.postgres.reader.batch_bytes", lambda width: 5000)
     chance = random.Random(5)
     letters = ["|", "\\", "\n", "\r", "N", "'", '"', " ", "é", "😀"]
     texts = [*TEXTS, None, *("".join(chance.choices(letters, k=chance.randrange(6))) for _ in range(500))]

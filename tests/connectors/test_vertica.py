@@ -57,7 +57,7 @@ def test_seeded_values_go_in_by_one_copy_and_come_back(db, work, postgres, monke
         "s", "id int PRIMARY KEY, v text, b bytea, f float8, n numeric(30,9), d date, m timestamp, y bool", rows
     )
     for reader in ("postgres", "vertica"):
-        monkeypatch.setattr(f"popetl.connectors.{reader}.reader.BATCH_BYTES", 20_000)
+        monkeypatch.setattr(f"popetl.connectors.{reader}.reader.batch_bytes", lambda width: 20_000)
     back = {"source": ["db", "t"], "target": ["file", "out.parquet"]}
     work.steps({"source": ["postgres", "s"], "target": ["db", "t"]}, back).cli("load", "--processes", 1)
 
@@ -149,7 +149,7 @@ def test_a_position_keeps_its_backslash_whatever_the_servers_default(db, work):
 
 
 def test_a_load_that_fails_in_mid_copy_leaves_the_old_rows(db, work, sqlite, monkeypatch):
-    monkeypatch.setattr("popetl.connectors.sql.rows.BATCH_BYTES", 500)
+    monkeypatch.setattr("popetl.connectors.sql.rows.batch_bytes", lambda width: 500)
     db.make("t", "n int", [(0,)])
     sqlite.make("s", "n text", [*((str(n),) for n in range(2000)), ("x",)])
     work.steps({"source": ["sqlite", "s"], "target": ["db", "t"]})

@@ -18,7 +18,7 @@ from vertica_python.datatypes import VerticaType
 from vertica_python.vertica import messages
 from vertica_python.vertica.messages.message import BackendMessage
 
-from popetl.connectors.base import BATCH_BYTES, Batch
+from popetl.connectors.base import Batch, batch_bytes
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.dialects.vertica import DIALECT
 from popetl.model.errors import Misfit, StepError
@@ -74,7 +74,7 @@ def _blocks(session: Any, query: str) -> Iterator[tuple[list[Any], bytearray, ar
         if kind == b"D":
             starts.append(len(block) + 2)
             block += body
-            if len(block) >= BATCH_BYTES:
+            if len(block) >= batch_bytes(len(fields)):
                 yield fields, block, starts
                 block, starts = bytearray(), array("q")
         elif kind == b"T":
