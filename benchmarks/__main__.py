@@ -57,10 +57,12 @@ _SCENARIOS = {
 
 
 def _sized(scenario: Scenario, bench: Bench) -> int:
-    trial, rows = replace(bench, runs=1, wanted=["duckdb", "native"]), scenario.rows
-    while scenario.grows and (fastest := min(c.median for c in scenario.measure(trial, rows))) < _LEAST_SECONDS:
-        rows = math.ceil(rows * 1.1 * _LEAST_SECONDS / fastest / scenario.rows * 2) * scenario.rows // 2
-    return rows
+    """By a trial of the quick tools. The margin is for the time that they take to start."""
+    if not scenario.grows:
+        return scenario.rows
+    trial = scenario.measure(replace(bench, runs=1, wanted=["duckdb", "native"]), scenario.rows)
+    halves = math.ceil(2 * 1.15 * _LEAST_SECONDS / min(c.median for c in trial if not c.failure))
+    return max(halves, 2) * scenario.rows // 2
 
 
 def _line(name: str, rows: int, own: Contender, *others: Contender) -> str:

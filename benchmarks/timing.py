@@ -68,10 +68,10 @@ def race(
 ) -> None:
     """A peer that fails, or leaves other rows, is out of the race. For the first contender that ends it.
 
-    One that takes `outrun` times as long as another peer is not run again.
+    One that takes `outrun` times as long as another of its kind is not run again.
     """
     for contender in (contender for _ in range(runs) for contender in contenders if not contender.failure):
-        rivals = [c for c in contenders[1:] if c.seconds and not c.failure and not c.is_native]
+        rivals = [c for c in contenders[1:] if c.seconds and not c.failure and c.is_native == contender.is_native]
         if contender in rivals and contender.median > outrun * min(rival.median for rival in rivals):
             continue
         prepare(contender)
