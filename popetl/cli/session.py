@@ -35,16 +35,17 @@ def perform(
     dry_run = arguments.get("dry_run", False)
     with ExitStack() as stack:
         stack.enter_context(writing_messages(quiet=quiet, verbose=verbose, as_json=as_json, log_file=log_file))
-        signals = _stop_on_signals(stack)
+        signals = _Signals(stack)
         try:
-            from popetl.project import Project
+            with signals:
+                from popetl.project import Project
 
-            project = Project(folder, processes=processes, scheduler=scheduler)
-            if command in ("load", "run", "exec", "verify") and sys.stderr.isatty() and not (quiet or dry_run):
-                from popetl.cli.progress import progress_bars
+                project = Project(folder, processes=processes, scheduler=scheduler)
+                if command in ("load", "run", "exec", "verify") and sys.stderr.isatty() and not (quiet or dry_run):
+                    from popetl.cli.progress import progress_bars
 
-                project._listeners.append(stack.enter_context(progress_bars()))
-            outcome, code = getattr(project, command)(**arguments), 0
+                    project._listeners.append(stack.enter_context(progress_bars()))
+                outcome, code = getattr(project, command)(**arguments), 0
         except ConfigError as error:
             for problem in error.problems:
                 log.error("%s", problem)
@@ -53,28 +54,41 @@ def perform(
             is_locked = all(step.locked for step in error.result.steps if step.status == "error")
             outcome, code = error.result, _LOCKED if is_locked else _FAILED
         except KeyboardInterrupt as stop:
-            log.error("stopped by %s", signals[0].name)
+            log.error("stopped by %s", signals.received[0].name)
             steps = stop.result.to_dict()["steps"] if isinstance(stop, Stopped) else []
-            outcome, code = {"ok": False, "steps": steps}, 128 + signals[0]
+            outcome, code = {"ok": False, "steps": steps}, 128 + signals.received[0]
         document = _report(command, outcome, as_json=as_json, dry_run=dry_run)
     if as_json:
         click.echo(json.dumps(document))
     sys.exit(code)
 
 
-def _stop_on_signals(stack: ExitStack) -> list[signal.Signals]:
-    """SIGTERM stops a run as Ctrl-C does. A second signal ends it at once, which is as safe."""
-    received: list[signal.Signals] = []
+class _Signals:
+    """SIGTERM stops the block as Ctrl-C does. After it, only the report is left, which a first signal lets finish.
 
-    def stop(number: int, frame: object) -> None:
-        received.append(signal.Signals(number))
+    A second signal ends the process at once, which is as safe.
+    """
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.received: list[signal.Signals] = []
+        self._may_stop = False
+        for kind in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, kind, signal.signal(kind, self._receive))
+
+    def _receive(self, number: int, frame: object) -> None:
+        self.received.append(signal.Signals(number))
         for kind in (signal.SIGINT, signal.SIGTERM):
             signal.signal(kind, signal.SIG_DFL)
-        raise KeyboardInterrupt
+        if self._may_stop:
+            raise KeyboardInterrupt
 
-    for kind in (signal.SIGINT, signal.SIGTERM):
-        stack.callback(signal.signal, kind, signal.signal(kind, stop))
-    return received
+    def __enter__(self) -> None:
+        self._may_stop = True
+        if self.received:
+            raise KeyboardInterrupt
+
+    def __exit__(self, *_: object) -> None:
+        self._may_stop = False
 
 
 def _report(command: str, outcome: Any, *, as_json: bool, dry_run: bool) -> Any:

@@ -70,7 +70,8 @@ class Ledger(Listener):
         try:
             yield
         except (OSError, sqlite3.Error) as error:
-            log.warning('this run is not recorded in %s (%s); delete that file, or set "state_dir"', self._path, error)
+            cure = 'free some room, delete that file if it is damaged, or set "state_dir"'
+            log.warning("this run is not recorded in %s (%s); %s", self._path, error, cure)
             self.close()
 
     def started(self, step: Step, result: StepResult) -> None:

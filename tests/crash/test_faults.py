@@ -66,6 +66,10 @@ def test_a_temporary_folder_that_outlives_its_lock_is_swept(trial):
     assert begun.struck[0][0].action.startswith("os.rmdir popetl-scratch")
 
 
+def test_a_signal_that_comes_too_late_lets_the_run_report_its_success(trial):
+    assert not trial(Setting("csv", "replace")).night(faults.TerminateBefore, "tidy", -2)
+
+
 def test_what_a_run_cannot_drop_after_its_commit_is_swept(trial):
     assert trial(Setting("postgres", "replace", resumes=True)).night(EndSessions, "tidy", 0)
 
