@@ -1,1 +1,1 @@
-"""popetl beside its peers. docs/benchmarks.md has the method and the figures."""
+"""popetl beside its peers. docs/performance.md has the method and the figures."""

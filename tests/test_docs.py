@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from benchmarks import chart
 from popetl.cli.commands import commands
 from popetl.connectors import dialect_of
 from popetl.connectors.file.options import OPTIONS
@@ -74,6 +75,10 @@ def test_the_table_of_types_is_true():
     for written, *natives in rows:
         wanted = dialect_of("file").declared(written)
         assert [str(dialect_of(name).choose(wanted)) for name in ("sqlite", "postgres", "mysql")] == natives
+
+
+def test_the_chart_shows_the_published_figures():
+    assert chart.CHART.read_text() == chart.chart(PAGES["performance.md"])
 
 
 def test_every_command_flag_and_option_is_documented():
