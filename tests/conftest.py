@@ -11,7 +11,7 @@ from tests.support.workspace import Workspace
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="add the slow variations of the conformance tests")
+    parser.addoption("--thorough", action="store_true", help="add the slow variations of the tests")
     parser.addoption("--on-cluster", action="store_true", help="give every project a local Dask cluster")
     parser.addoption(
         "--system", action="append", help="run tests/conformance on this kind of system, or module:Class, alone"

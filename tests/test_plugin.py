@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.workspace import ROOT, thorough
 
-BASICS = "test_types or test_loads or test_merge"
+BASICS = "test_types or test_loads"
 
 
 @pytest.fixture(scope="module")

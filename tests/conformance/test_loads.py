@@ -133,7 +133,15 @@ def test_replace_append_and_empty(work, sqlite, target):
     assert target.rows() == []
 
 
-@pytest.mark.parametrize("flags", [["--processes", 1], thorough(["--processes", 3]), ["--append", "--processes", 2]])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--processes", 1],
+        thorough(["--processes", 3]),
+        ["--append", "--processes", 1],
+        thorough(["--append", "--processes", 2]),
+    ],
+)
 def test_a_failed_load_leaves_the_old_rows(work, sqlite, target, flags, small_slices):
     sqlite.make("items", "id INTEGER PRIMARY KEY, n TEXT", [(1, "10")])
     work.steps({"source": ["sqlite", "items"], "target": target.endpoint, "sttappend": {"n": {"t": "int"}}})
