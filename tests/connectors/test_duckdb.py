@@ -277,3 +277,9 @@ def test_reading_takes_bounded_memory(duck, work, where, rows):
     # The table alone takes 290 MiB.
     assert work.peak_mib("load") < 250
     assert work.result("status")["rows_written"] == rows
+
+
+def test_the_driver_prints_no_advice(duck, work):
+    work.write("s.csv", "id\n1\n")
+    work.steps({"source": ["file", "s.csv"], "target": ["duck", "t"]})
+    assert ["Warning" in work.process(command).err for command in ("load", "verify")] == [False, False]

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,9 @@ _MEMORY_LIMIT = "1GB"
 # Few, as rows may be wide. They are joined into batches.
 _ROWS_AT_ONCE = 512
 _HELD = re.compile("Could not set lock on file|used by another process|File is already open")
+
+# DuckDB 2 advises `sql` over `execute`, which alone gives a statement's count of rows. Users can do nothing about that.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result", module=__name__)
 
 
 class DuckdbConnector(SqlConnector):

@@ -29,7 +29,7 @@ def queried(rows: pa.Table | pa.RecordBatchReader, query: str, most: int) -> pa.
         session = _idle_sessions.pop()
     except IndexError:
         session = _engine().cursor().execute("SET enable_progress_bar = false")
-    result = session.register("given", rows.__arrow_c_stream__()).execute(query).to_arrow_table(most)
+    result = session.register("given", rows.__arrow_c_stream__()).sql(query).to_arrow_table(most)
     _idle_sessions.append(session)
     return result
 
