@@ -30,8 +30,7 @@ def read_entries(step: Mapping[str, Member], dialect: Dialect | None, problems: 
     for key, members in written.items():  # the order written is the columns' order
         earlier = dict.fromkeys(entries)
         for member in members:
-            name = member.key if member.key in earlier else match_name(member.key, earlier) or member.key
-            own_names[key][member.key] = name
+            own_names[key][member.key] = name = match_name(member.key, earlier) or member.key
             unfed = key == "columns" and bool(written.get("mapping"))
             entries.setdefault(name, Entry(name, optional=key == "sttappend", unfed=unfed, place=member.place))
     for key in COLUMN_KEYS:  # and each key overrides those before it

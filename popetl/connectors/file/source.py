@@ -72,7 +72,7 @@ class FileSlice(Slice):
                 yield self._standard(batch)
 
     def _in(self, reader: Reader, own: Collection[str], column: Column) -> Column:
-        name = column.name if reader.sparse or column.name in own else match_name(column.name, own)
+        name = column.name if reader.sparse else match_name(column.name, own)
         if name is None:
             raise StepError(
                 f"{reader.file.name} has no column {column.name!r}, which other files of this source have; "

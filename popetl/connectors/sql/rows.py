@@ -21,13 +21,13 @@ _ESCAPES = (("\\", "\\\\"), ("\t", "\\t"), ("\n", "\\n"), ("\r", "\\r"), ("\0", 
 def flat_blocks(rows: Iterator[Any], width: int, unbounded: Sequence[int]) -> Iterator[list[Any]]:
     """A batch's worth of values at a time, row after row. Only `unbounded` columns are measured."""
     values: list[Any] = []
-    size, at_once = 0, 1
+    size, at_once, block_bytes = 0, 1, batch_bytes(width)
     while more := list(chain.from_iterable(islice(rows, at_once))):
         values += more
         added = len(more) * _BYTES_PER_VALUE + sum(sum(map(length_hint, more[at::width])) for at in unbounded)
         size += added
         at_once = min(at_once * 2, _ROWS_AT_ONCE, at_once * BATCH_BYTES // added // 4 + 1)
-        if size >= batch_bytes(width):
+        if size >= block_bytes:
             yield values
             values, size = [], 0
     if values:

@@ -65,6 +65,7 @@ def _blocks(session: Any, query: str) -> Iterator[tuple[list[Any], bytearray, ar
     session.write(messages.Query(query))
     read, block, starts, failure = session.socket_as_file.read, bytearray(), array("q"), None
     fields: list[Any] = []
+    block_bytes = 0
     while True:
         header = read(5)
         kind, size = _HEADER.unpack(header) if len(header) == 5 else (b"", 4)
@@ -74,11 +75,12 @@ def _blocks(session: Any, query: str) -> Iterator[tuple[list[Any], bytearray, ar
         if kind == b"D":
             starts.append(len(block) + 2)
             block += body
-            if len(block) >= batch_bytes(len(fields)):
+            if len(block) >= block_bytes:
                 yield fields, block, starts
                 block, starts = bytearray(), array("q")
         elif kind == b"T":
             fields = messages.RowDescription(body, session.complex_types_enabled).fields
+            block_bytes = batch_bytes(len(fields))
         elif kind == b"E":
             failure = errors.QueryError.from_error_response(messages.ErrorResponse(body), query)
         elif kind == b"Z":
