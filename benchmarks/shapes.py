@@ -78,4 +78,4 @@ SHAPES = {
         doc=("json", "json_object('a', [i, i + 1], 'b', [json_object('k', md5((i + n)::text)) FOR n IN range(20)])"),
     ),
 }
-MEGABYTE_ROWS = _generated(2000, body=("text", "repeat(md5(i::text), 32768)"))
+MEGABYTE_ROWS = _generated(500, body=("text", "repeat(md5(i::text), 32768)"))
