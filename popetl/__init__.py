@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from popetl.classic import config, loader, loaderExecSp, mapper
     from popetl.model.errors import ConfigError, PopetlError, RunFailed
     from popetl.project import Project
-    from popetl.transform.registry import register_function
+    from popetl.transforms.registry import register_function
 
 __all__ = [
     "ConfigError",
@@ -26,7 +26,7 @@ _HOMES = {
     **dict.fromkeys(("ConfigError", "PopetlError", "RunFailed"), "popetl.model.errors"),
     **dict.fromkeys(("config", "loader", "loaderExecSp", "mapper"), "popetl.classic"),
     "Project": "popetl.project",
-    "register_function": "popetl.transform.registry",
+    "register_function": "popetl.transforms.registry",
 }
 
 

@@ -22,7 +22,7 @@ def check_sql(steps: Sequence[Step], context: RunContext, problems: Problems) ->
                 with problems.at(step.place):
                     where = with_params(endpoint, context.params).where
                     if where and endpoint.connection.type == "file":
-                        from popetl.transform.expressions import names_in
+                        from popetl.transforms.expressions import names_in
 
                         names_in(where)
 

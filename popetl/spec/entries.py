@@ -12,7 +12,7 @@ from popetl.spec import checking
 from popetl.spec.checking import Problems, aliases
 from popetl.spec.document import Member, Object
 from popetl.spec.steps import Entry, Template
-from popetl.transform.calls import Call, parse_calls
+from popetl.transforms.calls import Call, parse_calls
 
 COLUMN_KEYS = ("columns", "mapping", "stt", "sttappend")
 _PARTS = aliases("s source", "t type", "f function", "c calculation")
@@ -68,7 +68,7 @@ def _changed(entry: Entry, key: str, member: Member, problems: Problems) -> Entr
 
 
 def _calls(written: Any) -> tuple[Call, ...]:
-    from popetl.transform.registry import check_calls
+    from popetl.transforms.registry import check_calls
 
     listed = written if isinstance(written, list) else [written]
     calls = tuple(parse_calls(*(checking.text(item, '"f"') for item in listed)))
@@ -78,13 +78,13 @@ def _calls(written: Any) -> tuple[Call, ...]:
 
 def _calculation(written: Any) -> str | Template:
     if isinstance(written, str):
-        from popetl.transform.expressions import names_in
+        from popetl.transforms.expressions import names_in
 
         names_in(written)
         return written
     if not isinstance(written, list) or len(written) != 2:
         raise ValueError('"c" must be a SQL expression, or [[columns], "{0} {1}"]')
-    from popetl.transform.templates import parse_template
+    from popetl.transforms.templates import parse_template
 
     listed = written[0] if isinstance(written[0], list) else [written[0]]
     template = Template(

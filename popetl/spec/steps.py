@@ -12,7 +12,7 @@ from typing import Any, Literal
 from popetl.model.checks import Check
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.modes import Incremental, Merge, OnChange, Partition, Seq
-from popetl.transform.calls import Call
+from popetl.transforms.calls import Call
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from popetl.model.errors import StepError
 from popetl.model.schema import Schema, match_name, suggest
 from popetl.spec.steps import Entry, MappingStep
-from popetl.transform.registry import ignores_values
+from popetl.transforms.registry import ignores_values
 
 
 def fed_entries(step: MappingStep, source: Schema, *, sort_by_source: bool) -> list[Entry]:

@@ -26,7 +26,7 @@ from popetl.values.convert import convert
 from popetl.values.text import to_text
 
 if TYPE_CHECKING:
-    from popetl.transform.expressions import Expression
+    from popetl.transforms.expressions import Expression
 
 _Test = Callable[[pa.RecordBatch], pa.Array]
 

@@ -18,10 +18,10 @@ from popetl.steps.context import RunContext
 from popetl.steps.endpoints import with_params
 from popetl.steps.feeds import behind_alias, fed_entries
 from popetl.steps.filtering import FilteredSource
-from popetl.transform.registry import Chain, Given, bind, reads_text
+from popetl.transforms.registry import Chain, Given, bind, reads_text
 
 if TYPE_CHECKING:
-    from popetl.transform.expressions import Expression
+    from popetl.transforms.expressions import Expression
 
 
 # They are written like columns.
@@ -155,7 +155,7 @@ class Planner:
     def _reads(self, sql: object, place: str) -> list[str]:
         if not sql or not isinstance(sql, str):
             return []
-        from popetl.transform.expressions import names_in
+        from popetl.transforms.expressions import names_in
 
         try:
             names = [name for name in names_in(sql) if self._schema.find(name) or name.lower() not in _CLOCKS]
@@ -208,7 +208,7 @@ class Planner:
     ) -> Expression | None:
         if not sql or not isinstance(sql, str):
             return None
-        from popetl.transform.expressions import Expression
+        from popetl.transforms.expressions import Expression
 
         try:
             return Expression(sql, [typed[name] for name in self._reads(sql, place)], is_condition=is_condition)

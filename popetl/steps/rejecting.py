@@ -14,9 +14,9 @@ from popetl.connectors.base import Batch
 from popetl.connectors.halves import misfits
 from popetl.model.errors import BadValue, Misfit
 from popetl.model.rejects import Reject, Stage
+from popetl.steps.converting import Converter, Nulled, Outlet
 from popetl.steps.faults import Unfit, described, reason_for
 from popetl.steps.halving import all_but, kept, rows_of
-from popetl.steps.pipeline import Nulled, Outlet, Pipeline
 
 
 def require_few(table: str, rejects: Sequence[Reject], most: int) -> None:
@@ -25,34 +25,34 @@ def require_few(table: str, rejects: Sequence[Reject], most: int) -> None:
         raise BadValue(f"{table}: {limit}. One of them: {described(rejects[0])}")
 
 
-def sifted(pipeline: Pipeline, batch: Batch, nulled: Nulled, most: int) -> tuple[Batch, list[Reject]]:
-    """What `pipeline.run` gives for the rows that it can convert; and the others, if there are `most` at most."""
+def sifted(converter: Converter, batch: Batch, nulled: Nulled, most: int) -> tuple[Batch, list[Reject]]:
+    """What `converter.run` gives for the rows that it can convert; and the others, if there are `most` at most."""
     rejects = [Reject("read", u.place, u.column, f"the row {u.reason}", text=u.text) for u in batch.unread]
     done: dict[str, pa.Array] = {}
-    for outlet in pipeline.in_order:
+    for outlet in converter.in_order:
         while len(batch.data) and len(rejects) <= most:
             counted: Nulled = Counter()
             try:
-                done[outlet.field.name] = pipeline.values(outlet, batch.data, done, counted)
+                done[outlet.field.name] = converter.values(outlet, batch.data, done, counted)
                 nulled.update(counted)
                 break
             except Unfit as first:
-                attempt = partial(_attempt, pipeline, outlet, batch.data, done)
+                attempt = partial(_attempt, converter, outlet, batch.data, done)
                 found = list(islice(misfits(attempt, len(batch.data), first), most + 1 - len(rejects)))
             if not found:  # as when a user's function fails on the whole batch, and on none of its parts
-                return pipeline.run(batch, nulled), rejects
+                return converter.run(batch, nulled), rejects
             rejects += rejects_in(batch, found, "convert")
             mask = all_but([misfit.row for misfit in found], len(batch.data))
             batch, done = kept(batch, mask), {name: values.filter(mask) for name, values in done.items()}
-    require_few(pipeline.table, rejects, most)
-    data = pipeline.gathered(done) if len(batch.data) else pa.record_batch([])
+    require_few(converter.table, rejects, most)
+    data = converter.gathered(done) if len(batch.data) else pa.record_batch([])
     return replace(batch, data=data, unread=()), rejects
 
 
 def _attempt(
-    pipeline: Pipeline, outlet: Outlet, data: pa.RecordBatch, done: dict[str, pa.Array], start: int, end: int
+    converter: Converter, outlet: Outlet, data: pa.RecordBatch, done: dict[str, pa.Array], start: int, end: int
 ) -> None:
-    pipeline.values(outlet, data[start:end], {name: values[start:end] for name, values in done.items()}, Counter())
+    converter.values(outlet, data[start:end], {name: values[start:end] for name, values in done.items()}, Counter())
 
 
 def rejects_in(batch: Batch, found: Sequence[Misfit], stage: Stage) -> list[Reject]:

@@ -18,9 +18,9 @@ from popetl.sqltext.params import BadParameter, substitute, typed
 from popetl.sqltext.queries import aliases_of, tables_read
 from popetl.sqltext.splitter import Statement
 from popetl.steps.execsp.script import Script
-from popetl.transform.calls import Call, parse_calls
-from popetl.transform.registry import check_calls
-from popetl.transform.templates import fill_template, parse_template
+from popetl.transforms.calls import Call, parse_calls
+from popetl.transforms.registry import check_calls
+from popetl.transforms.templates import fill_template, parse_template
 from popetl.values.formats import date_pattern, to_iso
 from tests.support.workspace import thorough
 

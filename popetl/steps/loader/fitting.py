@@ -12,8 +12,8 @@ from popetl.model.modes import Merge, Seq
 from popetl.model.schema import Column
 from popetl.model.types import MOMENTS, NUMBERS, Kind
 from popetl.spec.steps import MappingStep
+from popetl.steps.converting import Converter, Outlet
 from popetl.steps.loader.placing import Place
-from popetl.steps.pipeline import Outlet, Pipeline
 from popetl.steps.plan import Field, Plan
 from popetl.steps.rejects.replaying import Retry
 from popetl.steps.structure import generated_columns, merge_keys, named_columns
@@ -47,7 +47,7 @@ class Fit:
         if self.merge and self.merge.keep_on_null:  # there NULL stands for the old value
             outlets = [_allowing_null(outlet, self.merge) for outlet in outlets]
         may_widen = isinstance(final.target, Table) and not all(place.is_new for place in places)
-        self.pipeline = Pipeline(str(final.endpoint), outlets, plan.schema.primary_key, may_widen)
+        self.converter = Converter(str(final.endpoint), outlets, plan.schema.primary_key, may_widen)
         self.columns = tuple(outlet.columns[-1] for outlet in outlets if outlet.columns)
         if len({column.name for column in self.columns}) < len(self.columns):
             final.target.dialect.check_names(plan.names)
@@ -124,7 +124,7 @@ class Fit:
     def copies(self) -> list[Column] | None:
         """The source's columns, if each goes to the target untouched and with no check of ours to pass."""
         copies = []
-        for outlet in self.pipeline.outlets:
+        for outlet in self.converter.outlets:
             source, declared = outlet.field.copied, outlet.field.declared
             if source is None or not outlet.columns or (declared and not same(declared, source.type)):
                 return None

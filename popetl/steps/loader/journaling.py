@@ -31,7 +31,7 @@ class Journaling:
         writing: Connector,
         sift: Callable[[Batch], Batch] | None = None,
     ) -> Tally:
-        with naming(self.transfer.pipeline.table):
+        with naming(self.transfer.converter.table):
             return Tally.of(self.journal.take(writing, number, partial(self._fill, part, reading, sift)))
 
     def _fill(self, part: Slice, reading: Connector, sift: Callable[[Batch], Batch] | None, writer: Writer) -> Receipt:

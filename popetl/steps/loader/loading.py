@@ -118,7 +118,7 @@ class Loader:
         return memory, plan, fit
 
     def _move(self, destination: Destination, memory: Memory, plan: Plan, fit: Fit, reading: Connector) -> None:
-        step, context, result, table = self._step, self._context, self._result, fit.pipeline.table
+        step, context, result, table = self._step, self._context, self._result, fit.converter.table
         checklist = self._checklist(destination, fit) if step.checks else None
         has_rejects = step.max_rejects is not None or bool(memory.rejects)
         keeper = Keeper(step, context, destination, memory, plan, fit) if has_rejects else None
@@ -154,7 +154,7 @@ class Loader:
             with naming(table):
                 load = stack.enter_context(closing(self._begin(destination, write)))
             transfer = Transfer(
-                source.connection, fit.pipeline, fit.key, step.target.connection, load.sink(), step.max_rejects, watch
+                source.connection, fit.converter, fit.key, step.target.connection, load.sink(), step.max_rejects, watch
             )
             mover = Mover(transfer, reading, crew, read.is_raw, context, result, read.expected_rows)
             if slices := load.journal():

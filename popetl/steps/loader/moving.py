@@ -108,7 +108,7 @@ class Mover:
     def _pass_through(self, slices: Sequence[Slice], writer: Writer) -> None:
         """With no thread: the sockets' buffers keep both servers busy."""
         for part in slices:
-            with closing(part.raw_blocks(self.reading)) as blocks, naming(self.transfer.pipeline.table):
+            with closing(part.raw_blocks(self.reading)) as blocks, naming(self.transfer.converter.table):
                 self._count(Moved(writer.write_raw(blocks)))
 
     def _encoded(self, portion: Portion, writer: Writer) -> Generator[Moved, None, None]:

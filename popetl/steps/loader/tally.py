@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from popetl.connectors.base import Receipt
 from popetl.model.rejects import Reject, require_room
+from popetl.steps.converting import Nulled
 from popetl.steps.loader.watching import Version
-from popetl.steps.pipeline import Nulled
 
 
 @dataclass

@@ -14,12 +14,12 @@ from popetl.connectors.base import Batch, Connector, Sink, Slice, Writer
 from popetl.connectors.halves import misfits
 from popetl.model.endpoints import Connection
 from popetl.model.errors import BadValue, Misfit
+from popetl.steps.converting import Converter
 from popetl.steps.faults import fault, naming
 from popetl.steps.halving import all_but, kept
 from popetl.steps.loader.sifting import SiftingWriter
 from popetl.steps.loader.tally import Tally
 from popetl.steps.loader.watching import Watch
-from popetl.steps.pipeline import Pipeline
 from popetl.steps.rejecting import rejects_in, require_few, sifted
 
 
@@ -35,7 +35,7 @@ class Transfer:
     """Picklable."""
 
     source: Connection
-    pipeline: Pipeline
+    converter: Converter
     # The target's columns by which an error names a row.
     key: tuple[str, ...]
     target: Connection
@@ -52,9 +52,9 @@ class Transfer:
                 batch = sift(read) if sift else read
                 moved = Moved(skipped=batch.skipped)
                 if self.max_rejects is not None:
-                    batch, moved.rejects = sifted(self.pipeline, batch, moved.nulled, self.max_rejects)
+                    batch, moved.rejects = sifted(self.converter, batch, moved.nulled, self.max_rejects)
                 elif len(batch.data):
-                    batch = self.pipeline.run(batch, moved.nulled)
+                    batch = self.converter.run(batch, moved.nulled)
                 moved.rows = len(batch.data)
                 moved.batch = batch if moved.rows else None
                 if self.watch and moved.batch:
@@ -102,16 +102,16 @@ class Transfer:
         self.require_few(moved)
 
     def require_few(self, tally: Tally) -> None:
-        require_few(self.pipeline.table, tally.rejects, self.max_rejects or 0)
+        require_few(self.converter.table, tally.rejects, self.max_rejects or 0)
 
     @contextmanager
     def _refusing(self, batch: Batch) -> Iterator[None]:
         try:
-            with naming(self.pipeline.table):
+            with naming(self.converter.table):
                 yield
         except Misfit as misfit:
             values = batch.data[misfit.column] if misfit.column else None
-            error = fault(self.pipeline.table, batch, misfit, misfit.column, values, self.key)
+            error = fault(self.converter.table, batch, misfit, misfit.column, values, self.key)
             if self.max_rejects is not None:
                 error = BadValue(f"{str(error).rstrip('.')}. This target cannot go on after it has refused a row")
             raise error from None

@@ -12,8 +12,8 @@ from popetl.dialects.base import Dialect
 from popetl.model.errors import StepError
 from popetl.model.schema import Schema
 from popetl.model.types import Kind
+from popetl.steps.converting import Converter, Outlet
 from popetl.steps.mapper.differences import widened
-from popetl.steps.pipeline import Outlet, Pipeline
 from popetl.steps.plan import Plan, Planner
 from popetl.steps.rejecting import sifted
 
@@ -43,7 +43,7 @@ def _without(schema: Schema, names: Collection[str]) -> Schema:
 def _misfitting(plan: Plan, existing: Schema, reading: Connector, most: int) -> tuple[set[str], set[str]]:
     """The columns that some value does not fit; and of them, those with `most` such rows, and half of all, at most."""
     tried = {
-        column.name: Pipeline("", [Outlet(field, (replace(column, nullable=True),))])
+        column.name: Converter("", [Outlet(field, (replace(column, nullable=True),))])
         for field in plan.fields
         if field.inferred and (column := existing.find(field.name)) and column.type.kind is not Kind.UNKNOWN
     }

@@ -17,6 +17,7 @@ from popetl.model.schema import Schema
 from popetl.model.state import TargetState
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
+from popetl.steps.converting import Converter, Outlet
 from popetl.steps.filtering import lies_within
 from popetl.steps.loader.edges import canonical, row_texts
 from popetl.steps.loader.fitting import Fit
@@ -24,7 +25,6 @@ from popetl.steps.loader.memory import Memory
 from popetl.steps.loader.placing import Destination
 from popetl.steps.loader.tally import Tally
 from popetl.steps.loader.watching import Version, Watch
-from popetl.steps.pipeline import Outlet, Pipeline
 from popetl.steps.plan import Plan, Planner
 from popetl.steps.rejecting import sifted
 from popetl.steps.rejects.owning import kept_by, owner_of
@@ -160,9 +160,9 @@ class Keeper:
                     continue
             except StepError:  # the mapping has changed so much that no retry could load them
                 continue
-            pipeline = self._pipeline(plan, names)
+            converter = self._converter(plan, names)
             for batch in batches_of(schema, numbered):
-                mapped = sifted(pipeline, batch, Counter(), len(rejects))[0]
+                mapped = sifted(converter, batch, Counter(), len(rejects))[0]
                 assert mapped.locate is not None
                 if len(mapped.data) and set(names) <= set(mapped.data.schema.names):
                     yield [rejects[int(mapped.locate(row))] for row in range(len(mapped.data))], mapped.data
@@ -178,10 +178,10 @@ class Keeper:
         keys = {stored.find(name) for name in merge_keys(other, plan, self._fit.structure)}
         return other.merge is not None and keys == set(self._key) and all(map(stored.find, plan.names))
 
-    def _pipeline(self, plan: Plan, names: Sequence[str]) -> Pipeline:
+    def _converter(self, plan: Plan, names: Sequence[str]) -> Converter:
         stored = Schema(self._fit.columns)
         outlets = [Outlet(field, (column,)) for field in plan.fields if (column := stored.find(field.name))]
         needed = {outlet.field.name for outlet in outlets if outlet.columns[0].name in names}
         for field in reversed(plan.fields):
             needed.update(field.template.columns if field.template and field.name in needed else ())
-        return Pipeline("", [outlet for outlet in outlets if outlet.field.name in needed])
+        return Converter("", [outlet for outlet in outlets if outlet.field.name in needed])

@@ -14,12 +14,12 @@ from popetl.model.schema import Column, Schema
 from popetl.model.types import NUMBERS
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
+from popetl.steps.converting import Outlet
 from popetl.steps.endpoints import opened_source, with_params
 from popetl.steps.loader.cursor import Cursor
 from popetl.steps.loader.fitting import Fit
 from popetl.steps.loader.partition import Periods
 from popetl.steps.loader.placing import Place
-from popetl.steps.pipeline import Outlet
 from popetl.steps.plan import Field, Plan, Planner
 from popetl.steps.structure import defined_schema, definition_of, empty_source, require_known_columns
 from popetl.steps.verify.digests import Digester
@@ -28,7 +28,7 @@ from popetl.steps.verify.reading import ReadBack
 from popetl.steps.verify.scans import Scan
 from popetl.steps.verify.sides import Side, Unnarrowed
 from popetl.steps.verify.tally import Keeps, Rules
-from popetl.transform.registry import Chain
+from popetl.transforms.registry import Chain
 
 _CLOCK_OR_CHANCE = re.compile(
     r"(?i)\b(?:(?:now|today|ago|age|random|gen_random_uuid|uuid(?:v[47])?|(?:get_)?current_\w+|transaction_timestamp)\s*\("
@@ -160,7 +160,7 @@ class Pairing:
         used = {name for field in fields if field.template for name in field.template.columns}
         spelled = [
             Outlet(replace(_from_stored(o.field), name=_as_stored(o.field.name)), o.columns)
-            for o in self._fit.pipeline.outlets
+            for o in self._fit.converter.outlets
             if o.field.name in used
         ]
         bare = [Outlet(replace(_from_stored(f), name=name, declared=None), ()) for name, f in self._fields.items()]

@@ -52,7 +52,7 @@ class _Again(Slice):
 
 def identical_rows(source: Scan, target: Scan) -> int | None:
     """How many there are, if the two servers can tell that both sides hold the same, with no row sent."""
-    copied = [outlet.field.copied for outlet in source.side.pipeline.outlets if outlet.field.name in source.side.forms]
+    copied = [outlet.field.copied for outlet in source.side.converter.outlets if outlet.field.name in source.side.forms]
     columns = list(filter(None, copied))
     (theirs, *others), (own,) = source.sources, target.sources
     if others or len(columns) < len(copied) or not (isinstance(theirs, SqlSource) and isinstance(own, SqlSource)):

@@ -12,8 +12,8 @@ import pyarrow as pa
 from popetl.connectors import connector_for
 from popetl.connectors.base import Batch, Connector, Slice
 from popetl.model.endpoints import Connection
+from popetl.steps.converting import Converter
 from popetl.steps.faults import described
-from popetl.steps.pipeline import Pipeline
 from popetl.steps.rejecting import sifted
 from popetl.steps.verify.digests import Digester
 from popetl.steps.verify.forms import Form
@@ -24,7 +24,7 @@ Row = dict[str, str | None]
 _VALUES_AT_ONCE = 200_000
 
 
-class Unnarrowed(Pipeline):
+class Unnarrowed(Converter):
     """It also gives the values of outlets that have no column, which nothing has converted."""
 
     def gathered(self, done: dict[str, pa.Array]) -> pa.RecordBatch:
@@ -48,8 +48,8 @@ class Side:
     """Picklable."""
 
     connection: Connection
-    pipeline: Unnarrowed
-    # By the pipeline's names, which are the target's.
+    converter: Unnarrowed
+    # By the converter's names, which are the target's.
     forms: Mapping[str, Form]
     digester: Digester
     # In one batch.
@@ -63,7 +63,7 @@ class Side:
                 yield from map(self._digested, batches)
 
     def _digested(self, batch: Batch) -> Seen:
-        mapped, unusable = sifted(self.pipeline, batch, Counter(), self.most_unusable)
+        mapped, unusable = sifted(self.converter, batch, Counter(), self.most_unusable)
         data, step = mapped.data, max(_VALUES_AT_ONCE // (len(self.forms) + 1), 1)
         digests, rows = [], {}
         for start in range(0, len(data), step):

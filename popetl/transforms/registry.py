@@ -18,7 +18,7 @@ from popetl.model import types
 from popetl.model.errors import ConfigError, Misfit
 from popetl.model.schema import suggest
 from popetl.model.types import DataType
-from popetl.transform.calls import Call
+from popetl.transforms.calls import Call
 from popetl.values.arrow import arrow_type
 from popetl.values.convert import convert
 
@@ -65,8 +65,8 @@ def built_in(*names: str, reads_text: bool = True) -> Callable[[B], B]:
 
 
 def _functions() -> dict[str, _Function]:
-    import_module("popetl.transform.dates")
-    import_module("popetl.transform.functions")
+    import_module("popetl.transforms.dates")
+    import_module("popetl.transforms.functions")
     return _FUNCTIONS
 
 

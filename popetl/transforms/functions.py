@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from popetl.model import types
 from popetl.model.errors import Misfit
 from popetl.model.types import DataType, Kind, Quirk, Unit
-from popetl.transform.calls import Argument
-from popetl.transform.registry import Change, Given, built_in
+from popetl.transforms.calls import Argument
+from popetl.transforms.registry import Change, Given, built_in
 from popetl.values.arrow import require
 from popetl.values.convert import convert
 from popetl.values.text import decode_utf8, matches, to_text

@@ -15,7 +15,7 @@ from popetl.model.schema import Column
 from popetl.model.types import DataType, Quirk
 from popetl.steps.faults import Unfit, fault
 from popetl.steps.plan import Field
-from popetl.transform.templates import fill_template, parse_template
+from popetl.transforms.templates import fill_template, parse_template
 from popetl.values.arrow import require
 from popetl.values.convert import convert
 
@@ -32,7 +32,7 @@ class Outlet:
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class Converter:
     """Picklable."""
 
     table: str

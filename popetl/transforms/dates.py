@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from popetl.model import types
 from popetl.model.types import DataType, Kind
-from popetl.transform.calls import Argument
-from popetl.transform.registry import Change, Given, built_in
+from popetl.transforms.calls import Argument
+from popetl.transforms.registry import Change, Given, built_in
 from popetl.values.arrow import or_misfit
 from popetl.values.convert import convert
 from popetl.values.formats import date_pattern, directives, has_clock, is_real_moment, to_iso

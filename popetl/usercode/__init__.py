@@ -1,0 +1,1 @@
+"""Python code of a project: importing it, its values, and its errors."""
