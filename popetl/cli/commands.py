@@ -1,81 +1,21 @@
-"""The commands and their flags."""
+"""The commands."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import click
 
+from popetl.cli.flags import CHOOSING, COMMON, DRY_RUN, LOADING, PARAM, WAIT, flags
 from popetl.cli.session import perform
 
-Command = Callable[..., None]
 _NOT_YET = ("init", "discover", "copy", "report", "schema")
-
-
-def _params(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
-    """A name that is given twice makes a list."""
-    if not given:
-        return {}
-    from popetl.sqltext.params import typed
-
-    values: dict[str, list[Any]] = {}
-    for name, equals, value in (written.partition("=") for written in given):
-        if not equals:
-            raise click.BadParameter("write it as NAME=VALUE")
-        values.setdefault(name, []).append(typed(value))
-    return {name: items if len(items) > 1 else items[0] for name, items in values.items()}
 
 
 def _refuse(context: click.Context, option: click.Parameter, given: str | None) -> None:
     if given is not None:
         raise click.UsageError(f"{option.opts[0]} is not supported by this version of popetl")
-
-
-def _flags(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
-
-
-_common = _flags(
-    click.option("-c", "--config", "folder", metavar="DIR", help="The project; else POPETL_CONFIG, else ./configs."),
-    click.option("--processes", type=click.IntRange(1, 256), metavar="N", help="Workers, and steps at once."),
-    click.option("--scheduler", metavar="ADDRESS", help="Move the rows on this Dask cluster."),
-    click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."),
-    click.option("-q", "--quiet", is_flag=True, help="Print only problems."),
-    click.option("-v", "--verbose", is_flag=True, help="Also print the SQL that popetl sends."),
-    click.option("--log-file", metavar="FILE", help="Append all messages to this file, with their times."),
-)
-_choosing = _flags(
-    click.option(
-        "--source",
-        "sources",
-        multiple=True,
-        metavar="NAME",
-        help="Only steps that read this object or connection.",
-    ),
-    click.option(
-        "--target",
-        "targets",
-        multiple=True,
-        metavar="NAME",
-        help="Only steps that write it. Both repeat, and take globs.",
-    ),
-)
-_param = click.option(
-    "--param", "params", multiple=True, metavar="NAME=VALUE", callback=_params, help="Set a parameter."
-)
-_dry_run = click.option("--dry-run", is_flag=True, help="Print the SQL, and change nothing.")
-_wait = click.option(
-    "--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait for another run's lock."
-)
-_loading = _flags(
-    click.option("--append", is_flag=True, help="Keep the targets' old rows."),
-    click.option("--full-refresh", is_flag=True, help="Read everything again, whatever the position or window."),
-    click.option("--resume", is_flag=True, help="Go on from a failed load's finished slices, and keep this one's."),
-    _wait,
-)
 
 
 class _Commands(click.Group):
@@ -108,21 +48,21 @@ def commands() -> None:
 
 
 @commands.command("map", epilog="Example: popetl map -c configs --dry-run")
-@_flags(_dry_run, _choosing, _param, _common)
+@flags(DRY_RUN, CHOOSING, PARAM, COMMON)
 def map_tables(**options: Any) -> None:
     """Create or change the target tables."""
     perform("map", **options)
 
 
 @commands.command(epilog="Example: popetl load -c configs --target orders --wait 600")
-@_flags(_loading, _choosing, _param, _common)
+@flags(LOADING, CHOOSING, PARAM, COMMON)
 def load(**options: Any) -> None:
     """Move the rows, and run the exec steps."""
     perform("load", **options)
 
 
 @commands.command(epilog="Example: popetl run -c /srv/etl -q --log-file /srv/etl/run.log")
-@_flags(_loading, _choosing, _param, _common)
+@flags(LOADING, CHOOSING, PARAM, COMMON)
 @click.option("--due", hidden=True, flag_value="due", default=None, expose_value=False, callback=_refuse)
 def run(**options: Any) -> None:
     """Map and load each step, and run the exec steps, in order."""
@@ -132,7 +72,7 @@ def run(**options: Any) -> None:
 @commands.command("exec", epilog="Example: popetl exec dw sql_scripts --param start=2026-01-01")
 @click.argument("connection")
 @click.argument("scripts", metavar="PATH...", nargs=-1, required=True)
-@_flags(_dry_run, _param, _common)
+@flags(DRY_RUN, PARAM, COMMON)
 def exec_scripts(**options: Any) -> None:
     """Run SQL files and folders, by priority."""
     perform("exec", **options)
@@ -140,7 +80,7 @@ def exec_scripts(**options: Any) -> None:
 
 @commands.command(epilog="Example: popetl verify -c configs --target orders")
 @click.option("--append", is_flag=True, help="Allow for the old rows that load --append has kept.")
-@_flags(_choosing, _param, _common)
+@flags(CHOOSING, PARAM, COMMON)
 def verify(**options: Any) -> None:
     """Compare each source with its target, value by value."""
     perform("verify", **options)
@@ -150,7 +90,7 @@ def verify(**options: Any) -> None:
 @click.argument("step", required=False)
 @click.option("--retry", is_flag=True, help="Load those that now pass.")
 @click.option("--discard", is_flag=True, help="Forget them.")
-@_flags(_wait, _choosing, _param, _common)
+@flags(WAIT, CHOOSING, PARAM, COMMON)
 def rejects(**options: Any) -> None:
     """Show the rows that loads have set aside."""
     perform("rejects", **options)
@@ -158,14 +98,14 @@ def rejects(**options: Any) -> None:
 
 @commands.command(epilog="Example: popetl validate -c configs --connect")
 @click.option("--connect", is_flag=True, help="Also try each connection.")
-@_flags(_choosing, _param, _common)
+@flags(CHOOSING, PARAM, COMMON)
 def validate(**options: Any) -> None:
     """Check the project's files, offline."""
     perform("validate", **options)
 
 
 @commands.command(epilog="Example: popetl status -c configs --json")
-@_flags(_choosing, _common)
+@flags(CHOOSING, COMMON)
 def status(**options: Any) -> None:
     """Show each step's last result, rows, duration and position."""
     perform("status", **options)

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import Any
 
-from popetl.connectors import dialect_of, missing_driver, system_of
+from popetl.connectors import dialect_of, system_of
 from popetl.dialects.base import Dialect
 from popetl.model.endpoints import Connection, Endpoint
-from popetl.model.schema import match_name, suggest
 from popetl.model.types import Kind
 from popetl.spec import checking, modes
 from popetl.spec.checking import Problems, aliases
 from popetl.spec.checks import read_checks
-from popetl.spec.connections import for_mapping_file
-from popetl.spec.document import Member, Object, plain, read_text
+from popetl.spec.document import Member, Object, plain
+from popetl.spec.endpoints import EndpointReader
 from popetl.spec.entries import read_entries
 from popetl.spec.scripts import read_items
 from popetl.spec.steps import BlockedStep, ExecStep, MappingFile, MappingStep, ScriptItem, Settings, Step
@@ -53,28 +50,19 @@ _MAX_REJECTS = 100
 _A_STEP = '{"source": [connection, table], "target": [connection, table]}'
 
 
-def find_connection(name: Any, settings: Settings) -> Connection:
-    found = match_name(checking.text(name, "a connection's name"), settings.connections)
-    if found is None and name == "python":
-        raise ValueError("Python sources are not supported by this version of popetl")
-    if found is None and ("://" in name or "=" in name):  # which may hold a password
-        raise ValueError('name a connection of "connections" in popetl.json, not its address')
-    if found is None:
-        raise ValueError(f"popetl.json has no connection {name!r}; {suggest(name, settings.connections)}")
-    connection = settings.connections[found]
-    return replace(connection, problem=missing_driver(connection)) if connection.type else connection
-
-
 class MappingReader:
-    def __init__(self, settings: Settings, problems: Problems) -> None:
+    """Of one file."""
+
+    def __init__(self, name: str, settings: Settings, problems: Problems) -> None:
+        self._name = name
         self._settings = settings
         self._problems = problems
-        self._file = ""
+        self.endpoints = EndpointReader(name, settings, problems)
 
-    def file(self, name: str, written: Any) -> MappingFile:
-        self._file = name
+    def file(self, written: Any) -> MappingFile:
+        name = self._name
         if isinstance(written, list):
-            return MappingFile(name, tuple(tuple(self._chain(name, item)) for item in written))
+            return MappingFile(name, tuple(tuple(self.chain(item)) for item in written))
         if isinstance(written, Object) and any(member.key.lower() == "steps" for member in written.members):
             self._problems.add(written.place, "pipelines are not supported by this version of popetl")
         else:
@@ -84,12 +72,12 @@ class MappingReader:
             )
         return MappingFile(name, ())
 
-    def _chain(self, name: str, written: Any) -> Iterator[Step]:
+    def chain(self, written: Any) -> Iterator[Step]:
         if isinstance(written, list):
             for item in written:
-                yield from self._chain(name, item)
+                yield from self.chain(item)
         elif not isinstance(written, Object):
-            self._problems.add(name, f"each step must be an object, such as {_A_STEP}")
+            self._problems.add(self._name, f"each step must be an object, such as {_A_STEP}")
         elif step := self._step(written):
             yield from _defining_and_merging(step)
 
@@ -124,7 +112,7 @@ class MappingReader:
         what = f'"{key}"'
         match key:
             case "source" | "target" | "query":
-                return self._endpoint(key, value)
+                return self.endpoints.endpoint(key, value)
             case "merge":
                 return modes.read_merge(value, self._problems, keep_on_null=self._settings.keep_on_null)
             case "inc" | "partition" | "seq":
@@ -159,65 +147,8 @@ class MappingReader:
             case "exec":
                 if not isinstance(value, list) or len(value) < 2:
                     raise ValueError(f"{what} must be [connection, script or list of scripts]")
-                return self._connection(value[0]), tuple(read_items(value[1:], [self._settings.folder]))
+                return self.endpoints.connection(value[0]), tuple(read_items(value[1:], [self._settings.folder]))
         return value
-
-    def _connection(self, name: Any) -> Connection:
-        return for_mapping_file(find_connection(name, self._settings), self._file)
-
-    def _endpoint(self, key: str, written: Any) -> Endpoint:
-        order = ("connection", "sql") if key == "query" else ("connection", "object", "where")
-        if isinstance(written, Object):
-            members = self._problems.keys(
-                written, {member.key.lower(): member.key.lower() for member in written.members}
-            )
-            given = {name: plain(member.value) for name, member in members.items()}
-        else:
-            given = (
-                dict(zip(order, written, strict=False))
-                if isinstance(written, list) and len(written) <= len(order)
-                else {}
-            )
-        if not given.keys() >= set(order[:2]):
-            raise ValueError(f'"{key}" must be [{order[0]}, {order[1]}], or an object with these keys')
-        for name in given.keys() - order:
-            # Any other key is the driver's to judge.
-            if get_close_matches(name, order, cutoff=0.75):
-                raise ValueError(f"unknown key {name!r}; {suggest(name, order)}")
-        connection = self._connection(given["connection"])
-        system = system_of(connection.type) if connection.type else None
-        options = {
-            **connection.options,
-            **{name: value for name, value in given.items() if name not in order},
-        }
-        if connection.type != "file":
-            connection = replace(connection, options=options)
-        if key == "query":
-            if connection.type == "file":
-                raise ValueError('files take no query; use "source" with a where, and "c" for calculations')
-            if system and not system.runs_sql:
-                raise ValueError(f'{system.name} takes no query; use "source" with a where')
-            return Endpoint(connection, query=self._sql(given["sql"]))
-        name = checking.text(given["object"], f"the name in {key!r}")
-        if system:
-            system.check_options(name, options)
-        if key == "target" and connection.type == "file" and any(mark in name for mark in "*?"):
-            raise ValueError("a target is one file, not a pattern")
-        if given.get("where") in (None, ""):
-            return Endpoint(connection, name, options=options)
-        where = plain(given["where"])
-        is_document = system.filters == "document" if system else isinstance(where, dict)
-        where = _filter_document(where) if is_document else checking.text(where, "a where")
-        return Endpoint(connection, name, where=where, options=options)
-
-    def _sql(self, written: Any) -> str:
-        is_lines = isinstance(written, list) and all(isinstance(line, str) for line in written)
-        sql = checking.text("\n".join(written) if is_lines else written, "the SQL of a query")
-        if not sql.lower().endswith(".sql") or "\n" in sql or sql.lower().startswith(("select ", "with ")):
-            return sql
-        if not (self._settings.folder / sql).is_file():
-            raise ValueError(f"there is no file {sql} in {self._settings.folder}")
-        return read_text(self._settings.folder / sql, sql)
 
     def _mapping_step(self, read: dict[str, Any], members: Mapping[str, Member], fields: dict[str, Any]) -> MappingStep:
         if "query" in read and "source" in read:
@@ -259,18 +190,6 @@ class MappingReader:
             self._problems.add(step.place, conflict)
         _check_structure(step, dialect_of(target.connection.type))
         return step
-
-
-def _filter_document(written: Any) -> str:
-    from popetl.sqltext.filters import extended_json
-
-    try:
-        document = json.loads(written) if isinstance(written, str) else written
-    except (ValueError, RecursionError):
-        document = None
-    if not isinstance(document, dict):
-        raise ValueError('a where on documents is a filter, such as {"status": {"$ne": "draft"}}')
-    return json.dumps(document, default=extended_json) if document else ""
 
 
 def _defining_and_merging(step: Step) -> Iterator[Step]:

@@ -10,7 +10,8 @@ from typing import Any
 from popetl.model.errors import ConfigError
 from popetl.spec.checking import Problems
 from popetl.spec.document import from_python, read_document
-from popetl.spec.mappings import MappingReader, exec_step, find_connection
+from popetl.spec.endpoints import find_connection
+from popetl.spec.mappings import MappingReader, exec_step
 from popetl.spec.scripts import read_items
 from popetl.spec.settings import SETTINGS_FILE, read_settings
 from popetl.spec.steps import MappingFile, ProjectSpec, Settings
@@ -28,14 +29,13 @@ def read_project(
     if has_files and not folder.is_dir():
         raise ConfigError(f"there is no project folder {folder}; name one with -c DIR or POPETL_CONFIG")
     read = read_settings(folder, settings, problems, has_file=has_files)
-    reader = MappingReader(read, problems)
     files = []
     if mappings is not None:
-        files.append(reader.file("mappings", from_python(mappings, "mappings")))
+        files.append(MappingReader("mappings", read, problems).file(from_python(mappings, "mappings")))
     elif has_files:
         for path in _mapping_files(read, problems):
             with problems.at(path.name):
-                files.append(reader.file(path.name, read_document(path)))
+                files.append(MappingReader(path.name, read, problems).file(read_document(path)))
     return ProjectSpec(read, tuple(files))
 
 
