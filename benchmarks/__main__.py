@@ -51,6 +51,8 @@ _SCENARIOS = {
     **{f"verify-{kind}": Scenario(partial(Bench.verify, source_kind=kind), 1_000_000) for kind in ("csv", "postgres")},
     "rejects-unconverted": Scenario(partial(Bench.rejects, quantity="n/a"), 1_000_000),
     "rejects-refused": Scenario(partial(Bench.rejects, quantity="-1"), 1_000_000),
+    "python-transform": Scenario(Bench.python_transform, 2_000_000),
+    "references": Scenario(Bench.references, 1_000_000),
     "tenfold": Scenario(Bench.tenfold, LINEITEM.rows // 2),
     "megabyte-rows": Scenario(Bench.megabyte_rows, MEGABYTE_ROWS.rows),
 }

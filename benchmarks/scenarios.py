@@ -17,6 +17,7 @@ from benchmarks.timing import Contender, race
 
 _SMALL_TABLES = 200
 _REJECTS = 100
+_IDENTITY = "import popetl\n\n@popetl.transform(batch=True)\ndef same(batch):\n    return batch\n"
 # The mapping's entry, DuckDB's expression, and the target's type.
 _TRANSFORMS = {
     "l_linenumber": ({"t": "smallint"}, "l_linenumber::smallint", "smallint"),
@@ -233,6 +234,36 @@ class Bench:
             target.database.run("ALTER TABLE loaded ADD CHECK (l_quantity > 0)")
 
         return self._race(contenders, prepare, target, clean.fingerprint())
+
+    def python_transform(self, rows: int) -> list[Contender]:
+        """A batch transform that changes nothing, beside the load without it."""
+        source, target = self.source("csv", LINEITEM, rows), self.target("postgres", LINEITEM)
+        contenders = [
+            peers.popetl(self.folder / "python", source, target, {"transform": "identity.py:same"}),
+            peers.popetl(self.folder / "project", source, target, name="popetl without it"),
+        ]
+        (self.folder / "python" / "identity.py").write_text(_IDENTITY)
+        return self._into_empty(contenders, target, source.fingerprint())
+
+    def references(self, rows: int) -> list[Contender]:
+        """Each row looks up its part and gets a foreign key, beside the load without that. Both make the table."""
+        source, target = self.source("csv", LINEITEM, rows), self.target("postgres", LINEITEM)
+        # Each id is its part's number, so that both loads leave the same rows.
+        target.database.run(
+            "CREATE TABLE parts (id bigint PRIMARY KEY, number bigint)",
+            f"INSERT INTO parts SELECT n, n FROM generate_series(1, {max(rows // 5, 10_000)}) n",
+            "VACUUM ANALYZE parts",
+        )
+        parts = {"source": None, "target": ["target", "parts"], "columns": {"id": "bigint", "number": "bigint"}}
+        typed = {"columns": LINEITEM.columns}
+        linked = {**typed, "sttappend": {"l_partkey": {"ref": ["parts", {"number": "l_partkey"}]}}}
+        contenders = [
+            peers.popetl(self.folder / "linked", source, target, {**parts, "primary_key": ["id"]}, linked),
+            peers.popetl(self.folder / "project", source, target, typed, name="popetl without them"),
+        ]
+        raced = self._race(contenders, lambda _: target.clear(), target, source.fingerprint())
+        target.database.run("DROP TABLE loaded, parts")
+        return raced
 
     def tenfold(self, rows: int) -> list[Contender]:
         """popetl beside itself on a tenth of the rows, from CSV to PostgreSQL."""

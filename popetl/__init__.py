@@ -10,21 +10,28 @@ if TYPE_CHECKING:
     from popetl.model.errors import ConfigError, PopetlError, RunFailed
     from popetl.project import Project
     from popetl.transforms.registry import register_function
+    from popetl.usercode.decorators import Skip, transform
+    from popetl.usercode.extracts import Extract
 
 __all__ = [
     "ConfigError",
+    "Extract",
     "PopetlError",
     "Project",
     "RunFailed",
+    "Skip",
     "config",
     "loader",
     "loaderExecSp",
     "mapper",
     "register_function",
+    "transform",
 ]
 _HOMES = {
     **dict.fromkeys(("ConfigError", "PopetlError", "RunFailed"), "popetl.model.errors"),
     **dict.fromkeys(("config", "loader", "loaderExecSp", "mapper"), "popetl.classic"),
+    "Extract": "popetl.usercode.extracts",
+    **dict.fromkeys(("Skip", "transform"), "popetl.usercode.decorators"),
     "Project": "popetl.project",
     "register_function": "popetl.transforms.registry",
 }

@@ -3,6 +3,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.support.pipelines import scratch  # noqa: F401
 from tests.support.s3 import bucket, s3_server  # noqa: F401
 from tests.support.servers import server
 from tests.support.systems import CORE, database_class

@@ -8,25 +8,32 @@ import sys
 from contextlib import closing
 
 import pytest
+from click.testing import CliRunner
 
 from benchmarks import chart
 from popetl.cli.commands import commands
 from popetl.connectors import dialect_of
 from popetl.connectors.file.options import OPTIONS
 from tests.support.systems.sqlite import Sqlite
-from tests.support.workspace import POPETL, ROOT
+from tests.support.workspace import ROOT
 
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+# A comment above a block names the file that it is taken from, or that the page's other examples need it saved as.
+BLOCKS = [
+    (page, text.count("\n", 0, block.start()) + 1, *block.groups())
+    for page, text in PAGES.items()
+    for block in re.finditer(r"(?ms)^(?:<!-- (save: )?(\S+) -->\n+)?```(\w+)\n(.*?)^```", text)
+]
 EXAMPLES = [
-    pytest.param(*example.groups(), id=f"{name}:{text.count(chr(10), 0, example.start()) + 1}")
-    for name, text in PAGES.items()
-    for example in re.finditer(r"(?ms)^```(json|sh|python)\n(.*?)^```", text)
+    pytest.param(page, language, text, id=f"{page}:{line}")
+    for page, line, _, file, language, text in BLOCKS
+    if not file and language in ("json", "sh", "python")
 ]
 
 
 @pytest.fixture
 def checkout(tmp_path):
-    for folder in ("configs", "sql_scripts"):
+    for folder in ("configs", "sql_scripts", "examples"):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.db", ".popetl"))
     return tmp_path
 
@@ -34,6 +41,12 @@ def checkout(tmp_path):
 def run(folder, *command):
     ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+def run_here(program, *arguments):
+    """In this process, which is quick."""
+    ran = CliRunner().invoke(commands, arguments, catch_exceptions=False)
+    assert (program, ran.exit_code) == ("popetl", 0), ran.output
 
 
 def assert_demo_runs(checkout, *popetl):
@@ -45,16 +58,26 @@ def assert_demo_runs(checkout, *popetl):
         assert warehouse.all("shops")[1][1:3] == ("Old Mill", "01608")
 
 
-@pytest.mark.parametrize(("language", "text"), EXAMPLES)
-def test_example(checkout, language, text):
+@pytest.mark.parametrize(("page", "language", "text"), EXAMPLES)
+def test_example(checkout, monkeypatch, page, language, text):
+    monkeypatch.chdir(checkout)
+    for its_page, _, is_saved, file, _, content in BLOCKS:
+        if is_saved and its_page == page:
+            (checkout / "configs" / file).parent.mkdir(exist_ok=True)
+            (checkout / "configs" / file).write_text(content)
     if language == "python":
         run(checkout, sys.executable, "-c", text)
     elif language == "sh":
         for line in text.splitlines():
-            run(checkout, *POPETL, *shlex.split(line, comments=True)[1:])
+            run_here(*shlex.split(line, comments=True))
     else:
         (checkout / "configs" / ("example.json" if text.startswith("[") else "popetl.json")).write_text(text)
-        run(checkout, *POPETL, "run")
+        run_here("popetl", "run")
+
+
+def test_excerpts_are_in_their_files():
+    excerpts = [(file, text) for _, _, is_saved, file, _, text in BLOCKS if file and not is_saved]
+    assert [file for file, text in excerpts if text not in (ROOT / file).read_text()] == []
 
 
 def test_the_demo_runs_from_a_wheel(checkout):

@@ -7,15 +7,11 @@ from typing import Any
 
 import click
 
+from popetl.cli import starting
+from popetl.cli.completion import FILES, names_of
+from popetl.cli.editors import schema
 from popetl.cli.flags import CHOOSING, COMMON, DRY_RUN, LOADING, PARAM, WAIT, flags
 from popetl.cli.session import perform
-
-_NOT_YET = ("init", "discover", "copy", "report", "schema")
-
-
-def _refuse(context: click.Context, option: click.Parameter, given: str | None) -> None:
-    if given is not None:
-        raise click.UsageError(f"{option.opts[0]} is not supported by this version of popetl")
 
 
 class _Commands(click.Group):
@@ -28,15 +24,11 @@ class _Commands(click.Group):
                 click.echo(json.dumps({"ok": False, "steps": [], "errors": [error.format_message()]}))
             raise
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in _NOT_YET:
-            raise click.UsageError(f"{cmd_name} is not supported by this version of popetl")
-        return super().get_command(ctx, cmd_name)
-
 
 @click.group(
     "popetl",
     cls=_Commands,
+    commands=[starting.copy, starting.init, starting.discover, schema],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="popetl")
@@ -63,15 +55,15 @@ def load(**options: Any) -> None:
 
 @commands.command(epilog="Example: popetl run -c /srv/etl -q --log-file /srv/etl/run.log")
 @flags(LOADING, CHOOSING, PARAM, COMMON)
-@click.option("--due", hidden=True, flag_value="due", default=None, expose_value=False, callback=_refuse)
+@click.option("--due", is_flag=True, help="Only the pipelines whose time has come, each once a period.")
 def run(**options: Any) -> None:
     """Map and load each step, and run the exec steps, in order."""
     perform("run", **options)
 
 
 @commands.command("exec", epilog="Example: popetl exec dw sql_scripts --param start=2026-01-01")
-@click.argument("connection")
-@click.argument("scripts", metavar="PATH...", nargs=-1, required=True)
+@click.argument("connection", shell_complete=names_of("connection"))
+@click.argument("scripts", metavar="PATH...", nargs=-1, required=True, shell_complete=FILES)
 @flags(DRY_RUN, PARAM, COMMON)
 def exec_scripts(**options: Any) -> None:
     """Run SQL files and folders, by priority."""
@@ -87,7 +79,7 @@ def verify(**options: Any) -> None:
 
 
 @commands.command(epilog="Example: popetl rejects orders -c configs --retry")
-@click.argument("step", required=False)
+@click.argument("step", required=False, shell_complete=names_of("target"))
 @click.option("--retry", is_flag=True, help="Load those that now pass.")
 @click.option("--discard", is_flag=True, help="Forget them.")
 @flags(WAIT, CHOOSING, PARAM, COMMON)
@@ -109,3 +101,13 @@ def validate(**options: Any) -> None:
 def status(**options: Any) -> None:
     """Show each step's last result, rows, duration and position."""
     perform("status", **options)
+
+
+@commands.command(epilog="Example: popetl report -c configs -o report.html")
+@click.option(
+    "-o", "--output", metavar="FILE", shell_complete=FILES, help="The page to write; else popetl-report.html."
+)
+@flags(CHOOSING, COMMON)
+def report(**options: Any) -> None:
+    """Write one HTML page on the runs, failures, rejects and columns."""
+    perform("report", **options)

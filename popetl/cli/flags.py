@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from popetl.cli.completion import FILES, FOLDERS, names_of
+
 Command = Callable[..., None]
 
 
@@ -29,19 +31,34 @@ def flags(*options: Callable[[Command], Command]) -> Callable[[Command], Command
     return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
 
 
-COMMON = flags(
-    click.option("-c", "--config", "folder", metavar="DIR", help="The project; else POPETL_CONFIG, else ./configs."),
-    click.option("--processes", type=click.IntRange(1, 256), metavar="N", help="Workers, and steps at once."),
-    click.option("--scheduler", metavar="ADDRESS", help="Move the rows on this Dask cluster."),
+CONFIG = click.option(
+    "-c",
+    "--config",
+    "folder",
+    metavar="DIR",
+    shell_complete=FOLDERS,
+    help="The project; else POPETL_CONFIG, else ./configs.",
+)
+PROCESSES = click.option("--processes", type=click.IntRange(1, 256), metavar="N", help="Workers, and steps at once.")
+OUTPUT = flags(
     click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."),
     click.option("-q", "--quiet", is_flag=True, help="Print only problems."),
     click.option("-v", "--verbose", is_flag=True, help="Also print the SQL that popetl sends."),
-    click.option("--log-file", metavar="FILE", help="Append all messages to this file, with their times."),
+    click.option(
+        "--log-file", metavar="FILE", shell_complete=FILES, help="Append all messages to this file, with their times."
+    ),
+)
+COMMON = flags(
+    CONFIG,
+    PROCESSES,
+    click.option("--scheduler", metavar="ADDRESS", help="Move the rows on this Dask cluster."),
+    OUTPUT,
 )
 CHOOSING = flags(
     click.option(
         "--source",
         "sources",
+        shell_complete=names_of("source"),
         multiple=True,
         metavar="NAME",
         help="Only steps that read this object or connection.",
@@ -49,6 +66,7 @@ CHOOSING = flags(
     click.option(
         "--target",
         "targets",
+        shell_complete=names_of("target"),
         multiple=True,
         metavar="NAME",
         help="Only steps that write it. Both repeat, and take globs.",

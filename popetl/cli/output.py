@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 import click
 
@@ -26,9 +27,13 @@ class _Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        text = _CONTROL.sub(lambda found: repr(found[0])[1:-1], record.getMessage())
+        text = _harmless(record.getMessage())
         with suppress(OSError):  # a closed pipe must not fail a load
             _echo(prefix + text, to_errors=self._as_json or record.levelno != logging.INFO)
+
+
+def _harmless(text: str) -> str:
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def _echo(text: str, *, to_errors: bool) -> None:
@@ -78,6 +83,19 @@ def status_table(steps: Sequence[StepStatus]) -> str:
         rows.append(
             (step.name, step.status, step.finished, *figures) if step.finished else (step.name, "never run", *[""] * 5)
         )
+    lines = [*_aligned(rows), *(f"{step.name}: {step.error}" for step in steps if step.error)]
+    if due := {step.pipeline: (step.pipeline, step.schedule or "", _due(step)) for step in steps if step.pipeline}:
+        lines += ["", *_aligned([("pipeline", "schedule", "next due (UTC)"), *due.values()])]
+    return _harmless("\n".join(lines))
+
+
+def _due(step: StepStatus) -> str:
+    if step.next_due is None:
+        return "never again"
+    moment = datetime.fromisoformat(step.next_due)
+    return "now, since " * (moment <= datetime.now(UTC)) + f"{moment:%Y-%m-%d %H:%M}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, *(f"{step.name}: {step.error}" for step in steps if step.error)])
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

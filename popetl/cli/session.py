@@ -6,8 +6,9 @@ import json
 import logging
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
@@ -18,6 +19,7 @@ from popetl.model.results import RunResult
 
 log = logging.getLogger("popetl")
 _FAILED, _BAD_USAGE, _LOCKED = 1, 2, 3
+_WITH_PROGRESS = ("load", "run", "exec", "verify", "_copy")
 
 
 def perform(
@@ -35,13 +37,15 @@ def perform(
     dry_run = arguments.get("dry_run", False)
     with ExitStack() as stack:
         stack.enter_context(writing_messages(quiet=quiet, verbose=verbose, as_json=as_json, log_file=log_file))
+        if as_json:  # a project's own code may print
+            stack.enter_context(redirect_stdout(sys.stderr))
         signals = _Signals(stack)
         try:
             with signals:
                 from popetl.project import Project
 
                 project = Project(folder, processes=processes, scheduler=scheduler)
-                if command in ("load", "run", "exec", "verify") and sys.stderr.isatty() and not (quiet or dry_run):
+                if command in _WITH_PROGRESS and sys.stderr.isatty() and not (quiet or dry_run):
                     from popetl.cli.progress import progress_bars
 
                     project._listeners.append(stack.enter_context(progress_bars()))
@@ -96,6 +100,8 @@ def _report(command: str, outcome: Any, *, as_json: bool, dry_run: bool) -> Any:
         if not as_json:
             click.echo(status_table(outcome))
         return {"ok": True, "steps": [asdict(status) for status in outcome]}
+    if isinstance(outcome, Path):
+        return {"ok": True, "steps": [], "files": [str(outcome)]}
     if not isinstance(outcome, RunResult):
         return outcome
     for step in outcome.steps:
@@ -106,6 +112,6 @@ def _report(command: str, outcome: Any, *, as_json: bool, dry_run: bool) -> Any:
     done = sum(step.status == "success" for step in outcome.steps)
     if command == "validate":
         log.info("%d of %d step(s) are valid", done, len(outcome.steps))
-    elif not dry_run:
+    elif not dry_run and command != "_copy":  # which has a summary of its own
         log.info("%d of %d step(s) done", done, len(outcome.steps))
     return outcome.to_dict()

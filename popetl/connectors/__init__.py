@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from popetl.connectors import python
 from popetl.connectors.system import System
 from popetl.model.endpoints import Connection
 from popetl.model.schema import suggest
@@ -27,7 +28,7 @@ def built_in() -> tuple[System, ...]:
 def system_of(written: str) -> System:
     """By its name or an alias. Raises ValueError."""
     name = written.lower()
-    for system in built_in():
+    for system in (*built_in(), python.SYSTEM):
         if name in (system.name, *system.aliases):
             return system
     # Scanning the installed packages would slow every start, so it waits until here.

@@ -58,20 +58,29 @@ def locked(path: Path, label: str, grace: float = 0) -> Iterator[None]:
         os.close(held[0])
 
 
+def scratch_path() -> Path:
+    """For a `scratch_folder` that must be named before it is made."""
+    try:
+        return Path(tempfile.gettempdir(), f"popetl-scratch-{os.urandom(8).hex()}-files")
+    except OSError as error:
+        raise StepError(f"cannot make a temporary folder: {error.strerror}; {_CURE}") from None
+
+
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(path: Path | None = None) -> Iterator[Path]:
     """A private temporary folder. Making one removes those that dead runs left."""
+    folder = path or scratch_path()
     with ExitStack() as stack:
         try:
-            parent = Path(tempfile.gettempdir())
-            _sweep_scratch(parent)
+            _sweep_scratch(folder.parent)
             # The lock comes before its folder and goes after it, so a folder whose lock is free is a dead run's.
-            stem = f"popetl-scratch-{os.urandom(8).hex()}"
-            stack.enter_context(locked(parent / f"{stem}.lock", "a temporary folder", _SWEEP_SECONDS))
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=f"{stem}-"))
+            lock = folder.with_name(f"{folder.name.rpartition('-')[0]}.lock")
+            stack.enter_context(locked(lock, "a temporary folder", _SWEEP_SECONDS))
+            folder.mkdir(mode=0o700)
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
         except OSError as error:
             raise StepError(f"cannot make a temporary folder: {error.strerror}; {_CURE}") from None
-        yield Path(folder)
+        yield folder
 
 
 def _sweep_scratch(parent: Path) -> None:

@@ -28,6 +28,9 @@ class Dialect:
     # Of the columns that `history` adds.
     version_time: ClassVar[DataType] = timestamp(zoned=True)
     columns_ignore_case: ClassVar[bool] = False
+    declares_foreign_keys: ClassVar[bool] = False
+    # Text compares exactly only if its table is made with its unique index.
+    collates_keys: ClassVar[bool] = False
 
     def read(self, spelling: str) -> DataType:
         """The meaning of a type as the system's catalog spells it."""

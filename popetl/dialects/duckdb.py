@@ -27,6 +27,9 @@ class Duckdb(SqlDialect):
     long_text = "VARCHAR"
     long_binary = "BLOB"
     columns_ignore_case = True
+    declares_foreign_keys = True
+    key_actions = ""
+    refers_to_indexes = False
     types: ClassVar[dict[str, Reader]] = table(
         ("boolean", types.BOOLEAN),
         *_INTEGERS.items(),

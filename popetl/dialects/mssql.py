@@ -38,6 +38,8 @@ class Mssql(PlainSql):
     long_text = "nvarchar(max)"
     long_binary = "varbinary(max)"
     columns_ignore_case = True
+    declares_foreign_keys = True
+    key_actions = "ON .*"
     no_order = "(SELECT NULL)"
     synonyms: ClassVar[dict[str, str]] = {"timestamp": "rowversion"}
     types: ClassVar[dict[str, Reader]] = table(
@@ -131,7 +133,7 @@ class Mssql(PlainSql):
         """No index takes a (max) column. One in a key gets a length, and a plain index on one is left out."""
         schema = super().design(wanted)
         chosen = {column.name: column.type for column in schema.columns}
-        for key in (schema.primary_key, *(index.columns for index in schema.indexes if index.unique)):
+        for key in (schema.primary_key, *(i.columns for i in schema.indexes if i.unique), *schema.referring):
             endless = [name for name in key if is_endless(chosen[name])]
             others = sum(_bytes(chosen[name]) or 17 for name in key if name not in endless)
             for name in endless:
@@ -140,7 +142,7 @@ class Mssql(PlainSql):
                 chosen[name] = self.read(f"varbinary({share})" if is_binary else f"nvarchar({share // 2})")
         indexes = (i for i in schema.indexes if not any(is_endless(chosen[name]) for name in i.columns))
         columns = (replace(column, type=chosen[column.name]) for column in schema.columns)
-        return Schema(tuple(columns), schema.primary_key, tuple(indexes))
+        return replace(schema, columns=tuple(columns), indexes=tuple(indexes))
 
     def parse_table(self, written: str) -> TableName:
         if re.fullmatch(rf"{_PART}(?:\.{_PART}){{2,3}}", written):

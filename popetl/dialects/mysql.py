@@ -10,7 +10,7 @@ from typing import ClassVar
 from popetl.dialects.spellings import INTEGER_BITS, Reader, clock, decimal, fixed, table, varying
 from popetl.dialects.sql import SqlDialect, TableName, Update, where
 from popetl.model import types
-from popetl.model.schema import Column, Index, Schema
+from popetl.model.schema import Column, ForeignKey, Index, Schema
 from popetl.model.types import DataType, Kind, Quirk, Unit
 
 _SIZES = {"tiny": 255, "": 65_535, "medium": 16_777_215, "long": None}
@@ -47,6 +47,9 @@ class Mysql(SqlDialect):
     long_binary = "longblob"
     quote_mark = "`"
     columns_ignore_case = True
+    declares_foreign_keys = True
+    collates_keys = True
+    key_actions = "ON (DELETE|UPDATE) (CASCADE|SET NULL)"
     types: ClassVar[dict[str, Reader]] = table(
         *((name, types.integer(bits)) for name, bits in INTEGER_BITS.items()),
         *((f"{name} unsigned", types.integer(bits, unsigned=True)) for name, bits in INTEGER_BITS.items()),
@@ -139,8 +142,10 @@ class Mysql(SqlDialect):
     def design(self, wanted: Schema) -> Schema:
         schema = super().design(wanted)
         chosen = {column.name: column.type for column in schema.columns}
-        self._bound_key(chosen, schema.primary_key)
-        self._fit_row(chosen, schema.primary_key)
+        keys = schema.primary_key, *schema.referring
+        for key in keys:
+            self._bound_key(chosen, key)
+        self._fit_row(chosen, [name for key in keys for name in key])
         return replace(schema, columns=tuple(replace(column, type=chosen[column.name]) for column in schema.columns))
 
     def _bound_key(self, chosen: dict[str, DataType], key: Sequence[str]) -> None:
@@ -182,12 +187,20 @@ class Mysql(SqlDialect):
     def is_empty(self, text: str) -> str:
         return f"LENGTH({text}) = 0"
 
+    def collated(self, column: Column, collation: str = "") -> Column:
+        """For a statement alone. By default so that 'a', 'A' and 'a ' are three keys."""
+        if column.type.kind is not Kind.TEXT or is_collated(column):
+            return column
+        collation = collation or ("utf8mb4_nopad_bin" if self.mariadb else "utf8mb4_0900_bin")
+        return replace(column, type=replace(column.type, native=f"{column.type.native} COLLATE {collation}"))
+
     def column_definition(self, column: Column, schema: Schema) -> str:
-        spelled = column.type.native
         keys = schema.primary_key + tuple(name for index in schema.indexes if index.unique for name in index.columns)
-        if column.name in keys and column.type.kind is Kind.TEXT:  # so that 'a', 'A' and 'a ' are three keys
-            spelled += " COLLATE " + ("utf8mb4_nopad_bin" if self.mariadb else "utf8mb4_0900_bin")
+        spelled = (self.collated(column) if column.name in keys else column).type.native
         return f"{self.quote(column.name)} {spelled} {'NULL' if column.nullable else 'NOT NULL'}"
+
+    def drop_foreign_key(self, table: TableName, key: ForeignKey) -> str:
+        return f"ALTER TABLE {self.table(table)} DROP FOREIGN KEY {self.quote(key.name)}"
 
     def create_table(self, table: TableName, schema: Schema, options: str = "") -> str:
         return super().create_table(table, schema, " ENGINE=InnoDB DEFAULT CHARSET=utf8mb4")
@@ -241,6 +254,10 @@ class Mysql(SqlDialect):
         table, conditions = change.table, where([*change.matching, *change.conditions])
         assignments = ", ".join(f"{table}.{self.quote(name)} = {value}" for name, value in change.values.items())
         return f"UPDATE {table}, {change.other} SET {assignments}{conditions}"
+
+
+def is_collated(column: Column) -> bool:
+    return bool(re.search(r" COLLATE \w+$", column.type.native))
 
 
 def _in_row(data_type: DataType) -> bool:

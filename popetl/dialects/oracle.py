@@ -38,6 +38,9 @@ class Oracle(OracleTypes):
     name_bytes: int = 128
 
     columns_ignore_case = True
+    declares_foreign_keys = True
+    key_actions = "ON DELETE (CASCADE|SET NULL)|DEFERRABLE.*"
+    refers_to_indexes = False
     no_order = "NULL"
     longest_literal = 2000
 

@@ -160,7 +160,7 @@ class OracleTypes(SqlDialect):
         schema = super().design(wanted)
         chosen = {column.name: column.type for column in schema.columns}
         unique = [schema.primary_key, *(index.columns for index in schema.indexes if index.unique)]
-        for key in (schema.primary_key, *(index.columns for index in schema.indexes)):
+        for key in (schema.primary_key, *(index.columns for index in schema.indexes), *schema.referring):
             large = [name for name in key if is_large(chosen[name])]
             taken = sum(length_in(Unit.BYTES, chosen[name]) or 22 for name in key)
             for name in large:

@@ -23,6 +23,8 @@ _CATALOG_SPELLINGS = {
     **{name: f"{name}{{}} without time zone" for name in ("time", "timestamp")},
     **{f"{name}tz": f"{name}{{}} with time zone" for name in ("time", "timestamp")},
 }
+# Their binary form is not the one that their kind suggests.
+SENT_AS_TEXT = ("money", "oid", "name")
 _LONGEST_VARCHAR = 10_485_760
 
 
@@ -30,6 +32,7 @@ class Postgres(SqlDialect):
     name = "postgres"
     long_binary = "bytea"
     insert_option = " OVERRIDING SYSTEM VALUE"
+    declares_foreign_keys = True
     types: ClassVar[dict[str, Reader]] = table(
         ("boolean", types.BOOLEAN),
         ("smallint", types.integer(16)),

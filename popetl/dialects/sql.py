@@ -9,10 +9,11 @@ from typing import ClassVar
 
 from popetl.dialects.base import Dialect
 from popetl.model.modes import Span
-from popetl.model.schema import Column, Index, Schema
+from popetl.model.schema import Column, ForeignKey, Index, Schema
 from popetl.model.types import NUMBERS, DataType, Kind
 
-_NAME_PART = r'"(?:[^"]|"")+"|`(?:[^`]|``)+`|\[[^\]]+\]|[^.]+'
+_QUOTED = r'"(?:[^"]|"")+"|`(?:[^`]|``)+`|\[[^\]]+\]'
+_NAME_PART = rf"{_QUOTED}|[^.]+"
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
@@ -23,6 +24,9 @@ class TableName:
 
     def sibling(self, name: str) -> TableName:
         return TableName(self.schema, name)
+
+    def parent_of(self, key: ForeignKey) -> TableName:
+        return TableName(key.parent_schema or self.schema, key.parent)
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,15 @@ class SqlDialect(Dialect):
     no_order: ClassVar[str] = ""
     # In ASCII characters.
     longest_literal: ClassVar[int] = 250_000
+    # Matches each clause that a foreign key can have.
+    key_actions: ClassVar[str] = ".*"
+    # Otherwise a foreign key can refer to the primary key alone.
+    refers_to_indexes: ClassVar[bool] = True
 
     def parse_table(self, written: str) -> TableName:
         """`table` or `schema.table`; quotes keep a dot in a name."""
-        if match := re.fullmatch(rf"({_NAME_PART})\.({_NAME_PART})", written):
+        match = re.fullmatch(rf"({_NAME_PART})\.({_NAME_PART})", written)
+        if match and not re.fullmatch(_QUOTED, written):
             return TableName(_unquoted(match[1]), _unquoted(match[2]))
         return TableName("", _unquoted(written))
 
@@ -104,10 +113,21 @@ class SqlDialect(Dialect):
         return f"{self.quote(column.name)} {column.type.native}{'' if column.nullable else ' NOT NULL'}"
 
     def create_table(self, table: TableName, schema: Schema, options: str = "") -> str:
-        parts = [self.column_definition(column, schema) for column in schema.columns]
-        if schema.primary_key:
-            parts.append(f"PRIMARY KEY ({self.names(schema.primary_key)})")
+        parts = [*(self.column_definition(column, schema) for column in schema.columns), *self.keys(table, schema)]
         return f"CREATE TABLE {self.table(table)} (\n  " + ",\n  ".join(parts) + f"\n){options}"
+
+    def keys(self, table: TableName, schema: Schema) -> list[str]:
+        """The primary and foreign keys, as CREATE TABLE and ALTER TABLE ... ADD take them."""
+        keys = [f"PRIMARY KEY ({self.names(schema.primary_key)})"] * bool(schema.primary_key)
+        # Each locks its parent, and steps that run side by side must take those locks in one order.
+        for key in sorted(schema.foreign_keys, key=lambda key: (key.parent_schema, key.parent)):
+            parent = f"{self.table(table.parent_of(key))} ({self.names(key.parent_columns)})"
+            named = f"CONSTRAINT {self.quote(key.name)} " if key.name else ""
+            keys.append(" ".join((f"{named}FOREIGN KEY ({self.names(key.columns)}) REFERENCES {parent}", *key.actions)))
+        return keys
+
+    def drop_foreign_key(self, table: TableName, key: ForeignKey) -> str:
+        return f"ALTER TABLE {self.table(table)} DROP CONSTRAINT {self.quote(key.name)}"
 
     def create_index(self, table: TableName, index: Index, schema: Schema, name: str = "") -> str:
         named = f"{self.quote(name)} " if name else ""

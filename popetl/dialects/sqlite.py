@@ -36,6 +36,7 @@ class Sqlite(SqlDialect):
     name = "sqlite"
     long_text = "TEXT"
     columns_ignore_case = True
+    declares_foreign_keys = True
     # A table's own ON CONFLICT clause could drop rows without a word.
     insert = "INSERT OR ABORT"
     update = "UPDATE OR ABORT"

@@ -58,6 +58,8 @@ class Endpoint:
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
     # Of a source: a row that cannot be read comes in `Batch.unread`, and raises nothing.
     sets_aside: bool = False
+    # An extract's, as JSON. Others give other rows, as another `where` does.
+    arguments: str = field(default="", repr=False)
 
     @property
     def identity(self) -> tuple[Any, str]:

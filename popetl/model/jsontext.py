@@ -17,6 +17,7 @@ _CURES = {
     r"[\xa0\u2000-\u200b\u202f\u3000\ufeff\x1a]": "an invisible character stands there; type the line again",
     r"```": "remove the code fence",
     r"NaN|-?Infinity|None|True|False": "write null, true or false, or put the word in quotes",
+    r"[\]}]|,(?=\s*[\]}])": "remove the comma before this bracket, or add what is missing there",
     r"\Z": "it is empty, or ends too early",
 }
 

@@ -32,6 +32,11 @@ class Incremental:
     start: str | None = None
     lookback: timedelta | Decimal | None = None
 
+    @property
+    def by_inputs(self) -> bool:
+        """It has no column: it knows the files, or the extracted rows, that were loaded."""
+        return not self.column
+
 
 @dataclass(frozen=True)
 class Partition:

@@ -46,6 +46,10 @@ class StepStatus(StepResult):
 
     command: str | None = None
     finished: str | None = None
+    # Of a step in a pipeline.
+    pipeline: str | None = None
+    schedule: str | None = None
+    next_due: str | None = None
 
 
 @dataclass

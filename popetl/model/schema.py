@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 
@@ -30,6 +30,22 @@ class Index:
 
 
 @dataclass(frozen=True)
+class ForeignKey:
+    columns: tuple[str, ...]
+    parent: str
+    parent_columns: tuple[str, ...]
+    # Empty: the child's own.
+    parent_schema: str = ""
+    # Clauses such as ON DELETE CASCADE.
+    actions: tuple[str, ...] = field(default=(), compare=False)
+    # Of one that exists.
+    name: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"the foreign key from ({', '.join(self.columns)}) to {self.parent}"
+
+
+@dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
     primary_key: tuple[str, ...] = ()
@@ -38,6 +54,8 @@ class Schema:
     positional: bool = False
     # A collection with no declared structure: it takes any other column too.
     is_open: bool = False
+    # Those to declare. Describing a table does not ask for them: see `Table.foreign_keys`.
+    foreign_keys: tuple[ForeignKey, ...] = ()
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -46,6 +64,11 @@ class Schema:
     @cached_property
     def _by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
+
+    @property
+    def referring(self) -> list[tuple[str, ...]]:
+        """The columns of each foreign key."""
+        return [key.columns for key in self.foreign_keys]
 
     def __getitem__(self, name: str) -> Column:
         return self._by_name[name]

@@ -3,14 +3,33 @@
 from __future__ import annotations
 
 import json
+from base64 import b64decode
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from popetl.model.errors import StepError
 from popetl.model.rejects import REJECTS_VERSION, Group
 
 STATE_VERSION = 1
-# Of a state that holds rejects, which a release that knows none would take for damage, and advise deleting.
-NEWEST_STATE_VERSION = 2
+# Of a state that holds rejects, or seen inputs: a release that knows none would take them for damage, and advise
+# deleting it.
+_WITH_REJECTS, _WITH_INPUTS = 2, 3
+NEWEST_STATE_VERSION = _WITH_INPUTS
+# Left out where they are empty, so that the rest is just what the first release wrote.
+_LATER_KEYS = ("notes", "rejects", "seen")
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The inputs that one step has loaded."""
+
+    # "files" or "rows"
+    kind: str
+    # A digest of the transforms that they went through.
+    logic: str
+    # Base64 of 16-byte digests: one for a row, and three for a file.
+    digests: str
 
 
 @dataclass(frozen=True)
@@ -28,6 +47,15 @@ class Position:
     digest_columns: tuple[str, ...] = ()
     # See `Source.notes`.
     notes: str = ""
+    # For "inc": "inputs", which has no column and no value.
+    seen: Seen | None = None
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Position:
+        seen = Seen(**stored["seen"]) if "seen" in stored else None
+        if seen and len(b64decode(seen.digests, validate=True)) % {"rows": 16, "files": 48}[seen.kind]:
+            raise ValueError("a digest is cut short")
+        return cls(**{**stored, "digest_columns": tuple(stored["digest_columns"]), "seen": seen})
 
 
 @dataclass(frozen=True)
@@ -44,13 +72,14 @@ class TargetState:
 
     @property
     def version(self) -> int:
-        return NEWEST_STATE_VERSION if self.rejects else STATE_VERSION
+        if any(position.seen for position in self.positions):
+            return _WITH_INPUTS
+        return _WITH_REJECTS if self.rejects else STATE_VERSION
 
     def to_json(self) -> str:
-        # Without notes and rejects it is just what the first release wrote.
         fields = asdict(
             replace(self, rejects=()),
-            dict_factory=lambda pairs: {k: v for k, v in pairs if k not in ("notes", "rejects") or v},
+            dict_factory=lambda pairs: {k: v for k, v in pairs if k not in _LATER_KEYS or v},
         )
         if self.rejects:
             fields["rejects"] = {"version": REJECTS_VERSION, "groups": [group.to_dict() for group in self.rejects]}
@@ -60,10 +89,7 @@ class TargetState:
     def from_json(cls, stored: str, place: str) -> TargetState:
         try:
             fields = json.loads(stored)
-            positions = tuple(
-                Position(**{**position, "digest_columns": tuple(position["digest_columns"])})
-                for position in fields["positions"]
-            )
+            positions = tuple(map(Position.from_dict, fields["positions"]))
             if rejects := fields.get("rejects"):
                 require_known_version(f"the list of rejects in {place}", rejects["version"], REJECTS_VERSION)
                 fields["rejects"] = tuple(map(Group.from_dict, rejects["groups"]))

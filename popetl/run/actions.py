@@ -6,7 +6,8 @@ from functools import partial
 
 from popetl.model.results import StepResult
 from popetl.run.scheduler import Action
-from popetl.spec.steps import MappingStep, ScriptStep, Step
+from popetl.spec.staged import StagingStep
+from popetl.spec.steps import MappingStep, PythonStep, ScriptStep, Step
 from popetl.steps.context import RunContext
 
 # What `popetl rejects` can do.
@@ -14,12 +15,24 @@ REVIEWS = ("show", "retry", "discard")
 
 
 def action_for(command: str, step: Step, context: RunContext) -> Action | None:
+    if isinstance(step, StagingStep):
+        from popetl.run.staging import staging_action
+
+        return staging_action(command, step, context, _ordinary_action)
+    return _ordinary_action(command, step, context)
+
+
+def _ordinary_action(command: str, step: Step, context: RunContext) -> Action | None:
     if command == "verify":
         return partial(_verify, step, context) if isinstance(step, MappingStep) and step.source else None
     if command in REVIEWS:
         return partial(_review, command, step, context) if isinstance(step, MappingStep) and step.source else None
     if isinstance(step, ScriptStep) and command != "map":
         return partial(_script, step, context)
+    if isinstance(step, PythonStep) and command != "map":
+        from popetl.run.scripting import python_script
+
+        return partial(python_script, step, context)
     if isinstance(step, MappingStep) and (step.source or command != "load"):
         return partial(_mapping, command, step, context)
     return None
@@ -51,7 +64,7 @@ def _mapping(command: str, step: MappingStep, context: RunContext, result: StepR
     if command != "load":
         from popetl.steps.mapper.mapping import map_step
 
-        map_step(step, context, result)
+        map_step(step, context, result, then_loads=command == "run")
     if command != "map" and step.source:
         from popetl.steps.loader.retrying import load_step
 

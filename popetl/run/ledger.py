@@ -6,20 +6,25 @@ import json
 import logging
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from popetl.model.errors import ConfigError, StepError
 from popetl.model.results import StepResult, StepStatus
 from popetl.model.state import require_known_version
-from popetl.spec.steps import MappingStep, ScriptStep, Step
+from popetl.spec.steps import ScriptStep, Step
 from popetl.steps.context import Listener
 
 log = logging.getLogger("popetl")
 LEDGER_VERSION = 1
+UNFINISHED = "it has not finished: it is still running, or it was killed"
+# They look at a table, and leave its rows alone.
+INSPECTIONS = ("map", "verify")
 _FILE = "ledger.db"
 _RESULTS_KEPT = 200
 _LAYOUT = f"""
@@ -30,24 +35,55 @@ CREATE TABLE IF NOT EXISTS results (
 );
 PRAGMA user_version = {LEDGER_VERSION};
 """
-_NOT_RECORDED = ("sql", "tables", "differences", "rejects")
-_UNFINISHED = "it has not finished: it is still running, or it was killed"
+# The first release passes these by, so it can share the file. It would refuse one more column or key in `results`.
+_ADDITIONS = """
+CREATE TABLE IF NOT EXISTS starts (step TEXT, run TEXT, at TEXT NOT NULL, PRIMARY KEY (step, run)) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS forget_start AFTER DELETE ON results
+  BEGIN DELETE FROM starts WHERE step = old.step AND run = old.run; END;
+CREATE TABLE IF NOT EXISTS notes (step TEXT NOT NULL, kind TEXT NOT NULL, note TEXT NOT NULL, PRIMARY KEY (step, kind));
+"""
+_COUNTS = ("read", "written", "inserted", "updated", "deleted", "rejected", "missing", "extra", "changed")
+_RECORDED = (
+    *("name", "status", "seconds", "error", "locked", "position", "warnings", "checks"),
+    *(f"rows_{count}" for count in _COUNTS),
+)
+# What they do to the rejects is noted, but their result is not the step's.
+_ONLY_NOTING = ("retry", "discard")
+
+
+@dataclass(frozen=True)
+class Record:
+    step: str
+    run: str
+    # None for a step that was skipped, or recorded by the first release.
+    started: datetime | None
+    result: StepStatus
 
 
 def step_key(step: Step) -> str:
     if isinstance(step, ScriptStep):
         return json.dumps([step.connection.name, step.name])
     source, target = getattr(step, "source", None), getattr(step, "target", None)
-    where = step.target.where if isinstance(step, MappingStep) else ""
-    return json.dumps([step.name, str(source), str(target), where])
+    return json.dumps([step.name, str(source), str(target), getattr(target, "where", "")])
 
 
-def _open(path: Path) -> sqlite3.Connection:
+def step_keys(steps: Iterable[Step]) -> dict[Step, str]:
+    """Steps that look alike, such as two queries into one table, are told apart by their order."""
+    keys: dict[Step, str] = {}
+    seen: Counter[str] = Counter()
+    for step in steps:
+        key = step_key(step)
+        keys[step] = key + f" {seen[key]}" * bool(seen[key])
+        seen[key] += 1
+    return keys
+
+
+def _open(path: Path, script: str = "") -> sqlite3.Connection:
     database = sqlite3.connect(path, timeout=10, isolation_level=None, check_same_thread=False)
     try:
         (version,) = database.execute("PRAGMA user_version").fetchone()
         require_known_version(str(path), version, LEDGER_VERSION)
-        database.executescript("PRAGMA synchronous = NORMAL;" + _LAYOUT * (version == 0))
+        database.executescript("PRAGMA synchronous = NORMAL;" + _LAYOUT * (version == 0) + script)
     except (StepError, sqlite3.Error) as error:
         database.close()
         raise ConfigError(str(error)) if isinstance(error, StepError) else error from None
@@ -55,15 +91,18 @@ def _open(path: Path) -> sqlite3.Connection:
 
 
 class Ledger(Listener):
-    def __init__(self, folder: Path, run: str, command: str) -> None:
+    def __init__(self, folder: Path, run: str, command: str, keys: Mapping[Step, str] | None = None) -> None:
         self._path = folder / _FILE
         self._run = run
         self._command = command
+        self._keys = keys or {}
+        # By the id of each running step's result.
+        self._notes: dict[int, dict[str, str]] = {}
         self._guard = threading.Lock()
         self._database: sqlite3.Connection | None = None
         with self._tolerating():
             folder.mkdir(parents=True, exist_ok=True)
-            self._database = _open(self._path)
+            self._database = _open(self._path, _ADDITIONS)
 
     @contextmanager
     def _tolerating(self) -> Iterator[None]:
@@ -75,20 +114,41 @@ class Ledger(Listener):
             self.close()
 
     def started(self, step: Step, result: StepResult) -> None:
-        self.finished(step, StepResult(result.name, "error", error=_UNFINISHED))
+        self._notes[id(result)] = {}
+        self._record(step, StepResult(result.name, "error", error=UNFINISHED), {}, is_start=True)
+
+    def noted(self, result: StepResult, kind: str, note: Mapping[str, Any]) -> None:
+        self._notes.get(id(result), {})[kind] = json.dumps(note)
 
     def finished(self, step: Step, result: StepResult) -> None:
-        fields = {name: value for name, value in asdict(result).items() if name not in _NOT_RECORDED}
-        key, now = step_key(step), datetime.now().astimezone().isoformat(timespec="seconds")
+        self._record(step, result, self._notes.pop(id(result), {}), is_start=False)
+
+    def _record(self, step: Step, result: StepResult, notes: Mapping[str, str], *, is_start: bool) -> None:
+        key = self._keys.get(step) or step_key(step)
         with self._guard, self._tolerating():
-            if self._database:
-                row = key, self._run, self._command, now, json.dumps(fields)
-                self._database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", row)
-                self._database.execute(
-                    "DELETE FROM results WHERE rowid IN "
-                    "(SELECT rowid FROM results WHERE step = ? AND command = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
-                    (key, self._command, _RESULTS_KEPT),
-                )
+            if database := self._database:
+                with database:
+                    database.execute("BEGIN IMMEDIATE")
+                    database.executemany(
+                        "INSERT INTO notes VALUES (?, ?, ?) "
+                        "ON CONFLICT (step, kind) DO UPDATE SET note = excluded.note WHERE note <> excluded.note",
+                        [(key, *note) for note in notes.items()],
+                    )
+                    if self._command not in _ONLY_NOTING:
+                        self._add(database, key, result, is_start=is_start)
+
+    def _add(self, database: sqlite3.Connection, key: str, result: StepResult, *, is_start: bool) -> None:
+        now, fields = datetime.now().astimezone(), {name: getattr(result, name) for name in _RECORDED}
+        row = key, self._run, self._command, now.isoformat(timespec="seconds"), json.dumps(fields)
+        database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", row)
+        if is_start:
+            database.execute("INSERT OR REPLACE INTO starts VALUES (?, ?, ?)", (key, self._run, now.isoformat()))
+        if is_start or result.status == "skipped":  # any other result takes the place of its start's
+            database.execute(
+                "DELETE FROM results WHERE rowid IN "
+                "(SELECT rowid FROM results WHERE step = ? AND command = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                (key, self._command, _RESULTS_KEPT),
+            )
 
     def close(self) -> None:
         if self._database:
@@ -96,21 +156,46 @@ class Ledger(Listener):
         self._database = None
 
 
-def last_results(folder: Path) -> dict[str, StepStatus]:
-    """By `step_key`. A failed load leaves the position of the one before it."""
-    found: dict[str, StepStatus] = {}
-    if not (folder / _FILE).exists():
-        return found
+@contextmanager
+def _reading(folder: Path) -> Iterator[sqlite3.Connection]:
+    """What the file lacks, or all if there is none, is made in memory."""
+    path = folder / _FILE
     try:
-        with closing(_open(folder / _FILE)) as database:
-            listed = (
-                "SELECT step, command, at, result FROM results WHERE command NOT IN ('map', 'verify') ORDER BY rowid"
-            )
-            for key, command, at, stored in database.execute(listed):
-                result = json.loads(stored)
-                if result["status"] != "success" and key in found:
-                    result["position"] = found[key].position
-                found[key] = StepStatus(**result, command=command, finished=at)
-    except (sqlite3.Error, ValueError, TypeError, KeyError) as error:
-        raise ConfigError(f"{folder / _FILE} cannot be read ({error}); deleting it loses no position") from None
+        with closing(_open(path if path.exists() else Path(":memory:"))) as database:
+            if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'notes'").fetchall():
+                database.executescript(
+                    "PRAGMA temp_store = MEMORY; "
+                    "CREATE TEMP TABLE starts (step, run, at); CREATE TEMP TABLE notes (step, kind, note);"
+                )
+            yield database
+    except (OSError, sqlite3.Error, ValueError, TypeError) as error:
+        raise ConfigError(f"{path} cannot be read ({error}); deleting it loses no position") from None
+
+
+def read_records(folder: Path) -> Iterator[Record]:
+    """In the order in which they ended."""
+    with _reading(folder) as database:
+        for key, run, command, finished, stored, started in database.execute(
+            "SELECT step, run, command, results.at, result, starts.at "
+            "FROM results LEFT JOIN starts USING (step, run) ORDER BY results.rowid"
+        ):
+            result = StepStatus(**json.loads(stored), command=command, finished=finished)
+            yield Record(key, run, started and datetime.fromisoformat(started), result)
+
+
+def read_notes(folder: Path) -> dict[tuple[str, str], Any]:
+    """By step and kind."""
+    with _reading(folder) as database:
+        rows = database.execute("SELECT step, kind, note FROM notes")
+        return {(key, kind): json.loads(note) for key, kind, note in rows}
+
+
+def last_results(folder: Path) -> dict[str, StepStatus]:
+    """By `step_keys`. A failed load leaves the position of the one before it."""
+    found: dict[str, StepStatus] = {}
+    for record in read_records(folder):
+        result, before = record.result, found.get(record.step)
+        if result.command not in INSPECTIONS:
+            has_failed = result.status != "success"
+            found[record.step] = replace(result, position=before.position) if before and has_failed else result
     return found

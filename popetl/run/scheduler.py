@@ -13,7 +13,7 @@ from popetl.connectors.filelock import explaining_a_full_disk
 from popetl.model.errors import Interrupted, Locked, PopetlError, Stopped
 from popetl.model.results import RunResult, StepResult
 from popetl.run.graph import Node
-from popetl.spec.steps import MappingStep, ScriptStep, Step
+from popetl.spec.steps import MappingStep, PythonStep, ScriptStep, Step
 from popetl.steps.context import RunContext
 
 log = logging.getLogger("popetl")
@@ -39,7 +39,7 @@ class Scheduler:
 
     def run(self) -> RunResult:
         result = RunResult(list(self._results.values()))
-        with ThreadPoolExecutor(self._mappings + self._scripts, "popetl-step") as threads:
+        with ThreadPoolExecutor(len(self._actions) or 1, "popetl-step") as threads:
             try:
                 while self._waiting or self._running:
                     if not self._start_ready(threads):
@@ -65,6 +65,7 @@ class Scheduler:
                 self._ended[node] = failed
                 if result := self._results.get(node):
                     result.error = f"it waits for {failed}, which failed"
+                    self._context.results[node.step] = result
                     self._finish(node, result)
             elif self._has_room(node.step):
                 self._running[threads.submit(self._perform, node)] = node
@@ -78,9 +79,22 @@ class Scheduler:
         alike = sum(type(other) is type(step) for other in running)
         if alike >= (self._scripts if isinstance(step, ScriptStep) else self._mappings):
             return False
-        read, written = _exclusive_databases(step)
-        theirs = map(_exclusive_databases, running)
+        read, written = self._exclusive_databases(step)
+        # Python scripts take turns call by call.
+        rivals = (other for other in running if not (isinstance(step, PythonStep) and isinstance(other, PythonStep)))
+        theirs = map(self._exclusive_databases, rivals)
         return not any(writes & (read | written) or reads & written for reads, writes in theirs)
+
+    def _exclusive_databases(self, step: Step) -> tuple[set[tuple[object, ...]], set[tuple[object, ...]]]:
+        """Those that it reads and writes, of the kind where a writer shuts all others out. Python may use any."""
+        read, written = [], self._context.project.connections if isinstance(step, PythonStep) else step.connections
+        if isinstance(step, MappingStep):
+            read, written = step.connections, [step.target.connection]
+        reads, writes = (
+            {c.address for c in connections if c.type and system_of(c.type).is_exclusive}
+            for connections in (read, written)
+        )
+        return reads, writes
 
     def _collect(self) -> None:
         for future in wait(self._running, return_when=FIRST_COMPLETED).done:
@@ -90,6 +104,7 @@ class Scheduler:
 
     def _perform(self, node: Node) -> None:
         context, result, started = self._context, self._results[node], time.monotonic()
+        context.results[node.step] = result
         for listener in context.listeners:
             listener.started(node.step, result)
         try:
@@ -112,14 +127,3 @@ class Scheduler:
     def _finish(self, node: Node, result: StepResult) -> None:
         for listener in self._context.listeners:
             listener.finished(node.step, result)
-
-
-def _exclusive_databases(step: Step) -> tuple[set[tuple[object, ...]], set[tuple[object, ...]]]:
-    """Those that it reads and writes, of the kind where a writer shuts all others out."""
-    read = [step.source.connection] if isinstance(step, MappingStep) and step.source else []
-    written = [step.target.connection] if isinstance(step, MappingStep) else []
-    written += [step.connection] if isinstance(step, ScriptStep) else []
-    reads, writes = (
-        {c.address for c in connections if system_of(c.type).is_exclusive} for connections in (read, written)
-    )
-    return reads, writes

@@ -10,7 +10,7 @@ from popetl.model.endpoints import Connection
 from popetl.model.errors import StepError
 from popetl.model.results import StepResult
 from popetl.spec.checking import Problems
-from popetl.spec.steps import MappingStep, ScriptStep, Step
+from popetl.spec.steps import MappingStep, PythonStep, ScriptStep, Step
 from popetl.steps.context import RunContext
 from popetl.steps.endpoints import with_params
 
@@ -21,10 +21,19 @@ def check_sql(steps: Sequence[Step], context: RunContext, problems: Problems) ->
             for endpoint in filter(None, (step.source, step.target)):
                 with problems.at(step.place):
                     where = with_params(endpoint, context.params).where
-                    if where and endpoint.connection.type == "file":
+                    if where and endpoint.connection.type in ("file", "python"):
                         from popetl.transforms.expressions import names_in
 
                         names_in(where)
+
+
+def check_syntax(steps: Sequence[Step], problems: Problems) -> None:
+    for step in steps:
+        if isinstance(step, PythonStep):
+            from popetl.steps.scripting.running import check_python
+
+            with problems.at(step.place):
+                check_python(step)
 
 
 def check_scripts(steps: Sequence[Step], context: RunContext, problems: Problems) -> None:

@@ -38,14 +38,12 @@ class Problems:
             more = len(errors) - _SHOWN_PROBLEMS
             raise ConfigError(*errors[:_SHOWN_PROBLEMS], *[f"and {more:,} more problems"] * (more > 0))
 
-    def keys(self, given: Object, known: Mapping[str, str], *, later: Iterable[str] = ()) -> dict[str, Member]:
-        """By their main names. `later` are keys that the format reserves and popetl does not carry out."""
+    def keys(self, given: Object, known: Mapping[str, str]) -> dict[str, Member]:
+        """By their main names."""
         found: dict[str, Member] = {}
         for member in given.members:
             key = known.get(member.key.strip().lower())
-            if member.key.lower() in later:
-                self.add(member.place, f'"{member.key}" is not supported by this version of popetl; remove it')
-            elif key is None:
+            if key is None:
                 # Data that was taken for a mapping has too many for each to be given thought.
                 cure = suggest(member.key, known) if len(self.errors) < 10 * _SHOWN_PROBLEMS else "remove it"
                 self.add(member.place, f"unknown key {member.key!r}; {cure}")

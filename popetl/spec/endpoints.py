@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
 from popetl.connectors import missing_driver, system_of
+from popetl.connectors.python import extract_endpoint
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.schema import match_name, suggest
 from popetl.spec import checking
 from popetl.spec.checking import Problems
 from popetl.spec.connections import for_mapping_file
-from popetl.spec.document import Object, plain, read_text
+from popetl.spec.document import Member, Object, plain, read_text
 from popetl.spec.steps import Settings
 
 
 def find_connection(name: Any, settings: Settings) -> Connection:
     found = match_name(checking.text(name, "a connection's name"), settings.connections)
     if found is None and name == "python":
-        raise ValueError("Python sources are not supported by this version of popetl")
+        raise ValueError('"python" is only a source, as in "source": ["python", "extracts.py:name"]')
     if found is None and ("://" in name or "=" in name):  # which may hold a password
         raise ValueError('name a connection of "connections" in popetl.json, not its address')
     if found is None:
@@ -53,6 +55,8 @@ class EndpointReader:
             )
         if not given.keys() >= set(order[:2]):
             raise ValueError(f'"{key}" must be [{order[0]}, {order[1]}], or an object with these keys')
+        if key == "source" and self._is_extract(given):
+            return self._extract(given, written)
         for name in given.keys() - order:
             # Any other key is the driver's to judge.
             if get_close_matches(name, order, cutoff=0.75):
@@ -82,6 +86,24 @@ class EndpointReader:
         is_document = system.filters == "document" if system else isinstance(where, dict)
         where = _filter_document(where) if is_document else checking.text(where, "a where")
         return Endpoint(connection, name, where=where, options=options)
+
+    def _is_extract(self, given: dict[str, Any]) -> bool:
+        """A connection of the project may have the name too."""
+        if not isinstance(given["connection"], str) or given["connection"].lower() != "python":
+            return False
+        is_taken = "python" in map(str.lower, self._settings.connections)
+        return not is_taken or bool(re.fullmatch(r"(?i).+\.py:\w+", str(given["object"])))
+
+    def _extract(self, given: dict[str, Any], written: Any) -> Endpoint:
+        where, arguments = given.get("where"), []
+        if isinstance(written, Object):
+            arguments = [m for m in written.members if m.key.lower() not in ("connection", "object", "where")]
+        elif isinstance(where, Object):
+            where, arguments = None, self._problems.named(Member("source", where, where.place), "")
+        if not isinstance(where, str | None):
+            raise ValueError('an extract\'s arguments are an object, such as {"folder": "data"}')
+        values = {member.key: plain(member.value) for member in arguments}
+        return extract_endpoint(given["object"], values, where or "", self._settings.folder)
 
     def _sql(self, written: Any) -> str:
         is_lines = isinstance(written, list) and all(isinstance(line, str) for line in written)

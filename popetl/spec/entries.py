@@ -11,11 +11,12 @@ from popetl.model.schema import match_name
 from popetl.spec import checking
 from popetl.spec.checking import Problems, aliases
 from popetl.spec.document import Member, Object
+from popetl.spec.keys import read_ref
 from popetl.spec.steps import Entry, Template
 from popetl.transforms.calls import Call, parse_calls
 
 COLUMN_KEYS = ("columns", "mapping", "stt", "sttappend")
-_PARTS = aliases("s source", "t type", "f function", "c calculation")
+_PARTS = aliases("s source", "t type", "f function", "c calculation", "ref")
 _EXAMPLES = {
     "columns": '{"id": "int"}',
     "mapping": '{"target_name": "source_name"}',
@@ -53,9 +54,8 @@ def _changed(entry: Entry, key: str, member: Member, problems: Problems) -> Entr
         return replace(entry, source=source, mapped=True, unfed=False, optional=False)
     if not isinstance(member.value, Object):
         raise ValueError(f'{what} must be an object, such as {{"s": "source_name", "t": "int"}}')
-    parts = {
-        key: part.value for key, part in problems.keys(member.value, _PARTS, later=["ref"]).items() if part.value != ""
-    }
+    members = problems.keys(member.value, _PARTS)
+    parts = {key: part.value for key, part in members.items() if part.value != ""}
     if "s" in parts:
         entry = replace(entry, source=checking.text(parts["s"], f'"s" of {what}'), mapped=False)
     if "t" in parts:
@@ -64,7 +64,11 @@ def _changed(entry: Entry, key: str, member: Member, problems: Problems) -> Entr
         entry = replace(entry, calls=_calls(parts["f"]))
     if "c" in parts:
         entry = replace(entry, calculation=_calculation(parts["c"]))
-    return replace(entry, unfed=entry.unfed and not parts.keys() & {"s", "c"})
+    if "ref" in members:
+        entry = replace(entry, ref=read_ref(members["ref"], problems), source=None, mapped=False)
+    if entry.ref and (parts.keys() & {"s"} or entry.calls or entry.calculation):
+        raise ValueError(f'{what} takes its parent\'s key as it is, so "ref" goes with no "s", "f" or "c"')
+    return replace(entry, unfed=entry.unfed and not parts.keys() & {"s", "c", "ref"})
 
 
 def _calls(written: Any) -> tuple[Call, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from popetl.connectors import dialect_of, system_of
+from popetl.connectors import dialect_of
 from popetl.dialects.base import Dialect
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.types import Kind
@@ -16,16 +16,18 @@ from popetl.spec.checks import read_checks
 from popetl.spec.document import Member, Object, plain
 from popetl.spec.endpoints import EndpointReader
 from popetl.spec.entries import read_entries
-from popetl.spec.scripts import read_items
-from popetl.spec.steps import BlockedStep, ExecStep, MappingFile, MappingStep, ScriptItem, Settings, Step
+from popetl.spec.keys import read_id, with_id
+from popetl.spec.scripts import HOOKS, read_hooks, read_items, read_script, require_sql
+from popetl.spec.steps import BlockedStep, ExecStep, MappingFile, MappingStep, PythonStep, ScriptItem, Settings, Step
 
 _COMMON = ("name", "depends_on", "meta")
-_KEYS = aliases(
+STEP_KEYS = aliases(
     *("source src", "query", "target tar", "columns column col", "mapping map", "stt", "sttappend", "merge"),
     *(
         "inc incremental",
         "partition",
         "seq",
+        "id",
         "mode",
         "primary_key",
         "indexes",
@@ -33,18 +35,12 @@ _KEYS = aliases(
         "on_error",
         "max_rejects",
         "checks",
+        "transform",
         "exec execsql esql",
+        "script",
+        *HOOKS,
     ),
     *_COMMON,
-)
-_LATER = (
-    "transform",
-    "id",
-    "script",
-    "before",
-    "after",
-    "type",
-    "step_type",
 )
 _MAX_REJECTS = 100
 _A_STEP = '{"source": [connection, table], "target": [connection, table]}'
@@ -63,13 +59,8 @@ class MappingReader:
         name = self._name
         if isinstance(written, list):
             return MappingFile(name, tuple(tuple(self.chain(item)) for item in written))
-        if isinstance(written, Object) and any(member.key.lower() == "steps" for member in written.members):
-            self._problems.add(written.place, "pipelines are not supported by this version of popetl")
-        else:
-            self._problems.add(
-                f"{name}:1",
-                f'a mapping file is a list of steps, as in [{_A_STEP}]; "exclude" any other file',
-            )
+        forms = f'a list of steps, as in [{_A_STEP}], or a pipeline with "steps"'
+        self._problems.add(f"{name}:1", f'a mapping file is {forms}; "exclude" any other file')
         return MappingFile(name, ())
 
     def chain(self, written: Any) -> Iterator[Step]:
@@ -78,12 +69,16 @@ class MappingReader:
                 yield from self.chain(item)
         elif not isinstance(written, Object):
             self._problems.add(self._name, f"each step must be an object, such as {_A_STEP}")
+        elif any(member.key.lower() in ("type", "step_type") for member in written.members):
+            self._problems.add(
+                written.place, 'a step with a "type" belongs in a pipeline, a file such as {"steps": [...]}'
+            )
         elif step := self._step(written):
             yield from _defining_and_merging(step)
 
     def _step(self, written: Object) -> Step | None:
         known = len(self._problems.errors)
-        members = self._problems.keys(written, _KEYS, later=_LATER)
+        members = self._problems.keys(written, STEP_KEYS)
         read: dict[str, Any] = {}
         for key, member in members.items():
             with self._problems.at(member.place):
@@ -91,6 +86,7 @@ class MappingReader:
         ends = [read[key] for key in ("source", "query", "target") if key in read]
         target_type = read["target"].connection.type if "target" in read else ""
         entries = read_entries(members, dialect_of(target_type) if target_type else None, self._problems)
+        read |= read_hooks(members, self._settings, self._problems)
         if len(self._problems.errors) > known:
             return None
         common: dict[str, Any] = {"place": written.place, "named": "name" in read} | {
@@ -105,6 +101,10 @@ class MappingReader:
         with self._problems.at(written.place):
             if "exec" in read:
                 return _exec_step(read, common)
+            if "script" in read:
+                _require_alone("script", read)
+                name = read.get("name", read["script"].name)
+                return PythonStep(**common | {"name": name}, script=read["script"], owner=name)
             return self._mapping_step(read, members, common | {"entries": entries})
         return None
 
@@ -117,8 +117,14 @@ class MappingReader:
                 return modes.read_merge(value, self._problems, keep_on_null=self._settings.keep_on_null)
             case "inc" | "partition" | "seq":
                 return getattr(modes, f"read_{key}")(value, self._problems)
+            case "id":
+                return read_id(value, self._problems)
             case "checks":
                 return read_checks(value, self._problems)
+            case "transform":
+                from popetl.usercode.signatures import read_transforms
+
+                return read_transforms(value, self._settings.folder)
             case "mode":
                 return checking.choice(value, what, ("append", "replace"))
             case "on_change":
@@ -141,13 +147,15 @@ class MappingReader:
                 meta = plain(value)
                 if not isinstance(meta, dict):
                     raise ValueError(f"{what} must be an object")
-                if isinstance(meta.get("fal"), dict) and "scripts" in meta["fal"]:
-                    raise ValueError("meta.fal.scripts is not supported by this version of popetl")
                 return meta
+            case "script":
+                return read_script(value, self._settings)
+            case "before" | "after":
+                return ()  # `read_hooks` joins them with those in "meta"
             case "exec":
                 if not isinstance(value, list) or len(value) < 2:
                     raise ValueError(f"{what} must be [connection, script or list of scripts]")
-                return self.endpoints.connection(value[0]), tuple(read_items(value[1:], [self._settings.folder]))
+                return self.endpoints.connection(value[0]), tuple(read_items(value[1:], self._settings))
         return value
 
     def _mapping_step(self, read: dict[str, Any], members: Mapping[str, Member], fields: dict[str, Any]) -> MappingStep:
@@ -173,15 +181,23 @@ class MappingReader:
                 getattr(members.get(key), "value", Object((), "")).members for key in ("columns", "mapping", "stt")
             ),
             append=read.get("mode") == "append",
+            transforms=read.get("transform", ()),
             **{
                 key: read[key]
                 for key in ("merge", "inc", "partition", "seq", "primary_key", "indexes", "on_change", "checks")
                 if key in read
             },
         )
-        step = _without_seq(step)
+        step = _without_seq(replace(step, before=read.get("before", ()), after=read.get("after", ())))
+        if not all(item.is_python for item in (*step.before, *step.after)):
+            require_sql(target.connection)
+        if "id" in read:
+            keep_on_null = self._settings.keep_on_null
+            step = with_id(step, read["id"], replaces=read.get("mode") == "replace", keep_on_null=keep_on_null)
         if step.only_merges and not (merge and merge.table):
             raise ValueError('the source is the target; name another target, or add a "merge" with a table')
+        if step.transforms and not source:
+            raise ValueError('a "transform" changes the rows of a source, and this step has none')
         if step.checks and not (source or step.landing):
             raise ValueError('"checks" test the rows of a load, and this step has no source; move them to one that has')
         if source and source.covers(target) and not step.only_merges:
@@ -197,38 +213,34 @@ def _defining_and_merging(step: Step) -> Iterator[Step]:
     if not isinstance(step, MappingStep) or step.source or not step.landing:
         yield step
         return
-    yield replace(
-        step, name=step.target.object, named=False, target=step.landing, merge=None, seq=None, indexes=(), checks=()
-    )
+    bare = replace(step, named=False, before=(), after=())
+    yield replace(bare, name=step.target.object, target=step.landing, merge=None, seq=None, indexes=(), checks=())
     yield replace(step, source=step.landing, entries=(), all_columns=True)
 
 
 def _without_seq(step: MappingStep) -> MappingStep:
     """An entry that only gives the type of the `seq` column reads nothing."""
     for entry in step.entries:
-        is_bare = not (entry.source or entry.calls or entry.calculation)
+        is_bare = not (entry.source or entry.calls or entry.is_derived)
         if step.seq and is_bare and entry.name.casefold() == step.seq.column.casefold():
             others = tuple(other for other in step.entries if other is not entry)
             return replace(step, entries=others, seq=replace(step.seq, type=entry.type or step.seq.type))
     return step
 
 
+def _require_alone(key: str, read: dict[str, Any]) -> None:
+    if others := read.keys() - {key, *_COMMON}:
+        raise ValueError(f'{"an" if key == "exec" else "a"} "{key}" step takes no "{min(others)}"; make them two steps')
+
+
 def _exec_step(read: dict[str, Any], common: dict[str, Any]) -> ExecStep:
-    if others := read.keys() - {"exec", *_COMMON}:
-        raise ValueError(f'an "exec" step takes no "{min(others)}"; make them two steps')
+    _require_alone("exec", read)
     connection, items = read["exec"]
     return exec_step(connection, items, **common)
 
 
 def exec_step(connection: Connection, items: tuple[ScriptItem, ...], **common: Any) -> ExecStep:
-    if connection.problem:
-        raise ValueError(connection.problem)
-    if connection.type == "file":
-        raise ValueError(f"connection {connection.name!r} is a folder of files, which runs no SQL")
-    if connection.type and not system_of(connection.type).runs_sql:
-        raise ValueError(f"connection {connection.name!r} is of type {connection.type}, which runs no SQL")
-    if "%s" in (connection.database or "") and connection.type == "access":
-        raise ValueError(f"connection {connection.name!r} takes its database from a mapping file's name; name the file")
+    require_sql(connection)
     if not items:
         raise ValueError("name a script, a folder or some SQL to run")
     return ExecStep(**{"name": items[0].name, **common}, connection=connection, items=items)
@@ -241,5 +253,5 @@ def _check_structure(step: MappingStep, dialect: Dialect) -> None:
         if numbers.kind not in (Kind.INTEGER, Kind.DECIMAL):
             raise ValueError('the "type" of "seq" must be one of whole numbers, such as "bigint"')
     for entry in step.entries if step.source is None else ():
-        if not entry.type:
+        if not (entry.type or entry.ref):
             raise ValueError(f'with no source, the column {entry.name!r} needs a type; give it "t"')

@@ -41,7 +41,7 @@ def read_merge(written: Any, problems: Problems, *, keep_on_null: bool) -> Merge
 
 def read_inc(written: Any, problems: Problems) -> Incremental:
     if written == "inputs":
-        raise ValueError('"inc": "inputs" is not supported by this version of popetl')
+        return Incremental("")
     given = _fields("inc", written, problems, "column start", "lookback")
     start = given.get("start")
     if isinstance(start, bool | list | Object):
@@ -89,7 +89,11 @@ def conflicts(step: MappingStep, *, replaces: bool) -> Iterator[str]:
     """Why its keys cannot work together. `replaces`: it says "mode": "replace"."""
     merge, inc, source = step.merge, step.inc, step.source
     window = step.has_window
-    if inc and window:
+    if inc and inc.by_inputs and source and source.connection.type not in ("file", "python"):
+        yield f'"inc": "inputs" is for files and extracts; for {source}, name a column, as in "inc": ["updated_at"]'
+    if inc and inc.by_inputs and window:
+        yield '"inc": "inputs" loads all of a new input, and a window would not; remove the "start" of "partition"'
+    elif inc and window:
         yield 'with "inc", "partition" only slices the read; move its "start" to "inc"'
     if inc and inc.lookback is not None and not merge and step.primary_key == ():
         yield '"lookback" reads rows again, so it needs a key; add "merge" or "primary_key"'

@@ -7,12 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from popetl.model.checks import Check
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.modes import Incremental, Merge, OnChange, Partition, Seq
+from popetl.spec.schedules import Schedule
 from popetl.transforms.calls import Call
+
+if TYPE_CHECKING:
+    from popetl.usercode.signatures import Transform
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,15 @@ class Template:
 
     columns: tuple[str, ...]
     text: str
+
+
+@dataclass(frozen=True)
+class Ref:
+    """The key of the row of another step's table that has these values."""
+
+    step: str
+    # The parent's columns, each with the source's.
+    pairs: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -39,8 +52,15 @@ class Entry:
     unfed: bool = False
     # It comes from `mapping`, which may have been written the wrong way round.
     mapped: bool = False
+    ref: Ref | None = None
+    # It is the step's `id`, made of these columns.
+    id_from: tuple[str, ...] = ()
     # "orders.json:12"
     place: str = field(default="", compare=False, repr=False)
+
+    @property
+    def is_derived(self) -> bool:
+        return bool(self.calculation or self.ref or self.id_from)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,8 +70,12 @@ class Step:
     named: bool = False
     # "orders.json:3"
     place: str = ""
+    # The name of the pipeline that it is part of.
+    pipeline: str = ""
     depends_on: tuple[str, ...] = ()
     meta: Mapping[str, Any] = field(default_factory=dict)
+    # Without `depends_on` it waits for all steps before it, and all after it wait for it.
+    is_barrier: ClassVar[bool] = False
 
     @property
     def connections(self) -> list[Connection]:
@@ -78,10 +102,17 @@ class MappingStep(Step):
     # None: a bad row fails the step.
     max_rejects: int | None = None
     checks: tuple[Check, ...] = ()
+    transforms: tuple[Transform, ...] = ()
+    before: tuple[ScriptItem, ...] = ()
+    after: tuple[ScriptItem, ...] = ()
 
     @property
     def connections(self) -> list[Connection]:
         return [end.connection for end in (self.source, self.target) if end]
+
+    @cached_property
+    def refs(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.ref]
 
     @property
     def only_merges(self) -> bool:
@@ -104,7 +135,7 @@ class MappingStep(Step):
     @property
     def cursors(self) -> list[str]:
         """The source's columns by which its rows are picked and sliced."""
-        return [mode.column for mode in (self.inc, self.partition) if mode and self.source]
+        return [mode.column for mode in (self.inc, self.partition) if mode and mode.column and self.source]
 
     @property
     def has_window(self) -> bool:
@@ -127,7 +158,7 @@ class BlockedStep(Step):
 
 @dataclass(frozen=True)
 class ScriptItem:
-    """A file or folder of SQL (`path`), or SQL text."""
+    """A file or folder of SQL or Python (`path`), or SQL text."""
 
     name: str
     path: Path | None = None
@@ -136,25 +167,55 @@ class ScriptItem:
     priority: int | None = None
     params: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
+    @property
+    def is_python(self) -> bool:
+        return self.path is not None and self.path.suffix.lower() == ".py"
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExecStep(Step):
     connection: Connection
     items: tuple[ScriptItem, ...]
+    is_barrier = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ScriptStep(Step):
-    """One script of an ExecStep."""
+    """One SQL script of an ExecStep, or of a mapping's `before` or `after`."""
 
     connection: Connection
     script: ScriptItem
-    # The ExecStep's name.
+    # The name of that step.
     owner: str
+    model: MappingStep | None = None
 
     @property
     def connections(self) -> list[Connection]:
         return [self.connection]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PythonStep(Step):
+    """A `script` step, or like a ScriptStep."""
+
+    # The default for its SQL.
+    connection: Connection | None = None
+    script: ScriptItem
+    owner: str
+    model: MappingStep | None = None
+    is_barrier = True
+
+    @property
+    def connections(self) -> list[Connection]:
+        return [self.connection] if self.connection else []
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    description: str | None = None
+    schedule: Schedule | None = None
+    most_workers: int | None = None
 
 
 @dataclass(frozen=True)
@@ -162,6 +223,7 @@ class MappingFile:
     name: str
     # Chains run side by side, and the steps of one (a nested list) one after another.
     chains: tuple[tuple[Step, ...], ...]
+    pipeline: Pipeline | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,7 +17,7 @@ from popetl.model.endpoints import Connection, Endpoint, redact
 from popetl.model.errors import Interrupted
 from popetl.model.results import StepResult
 from popetl.model.schema import Schema
-from popetl.spec.steps import MappingStep, ProjectSpec, Settings, Step
+from popetl.spec.steps import MappingStep, ProjectSpec, ScriptItem, Settings, Step
 
 if TYPE_CHECKING:
     from popetl.connectors.base import Connector
@@ -33,6 +33,9 @@ class Listener:
     def started(self, step: Step, result: StepResult) -> None: ...
 
     def progressed(self, result: StepResult, expected_rows: int | None) -> None: ...
+
+    def noted(self, result: StepResult, kind: str, note: Mapping[str, Any]) -> None:
+        """A fact that outlasts the run; see `steps.noting`."""
 
     def finished(self, step: Step, result: StepResult) -> None: ...
 
@@ -79,14 +82,27 @@ class RunContext:
     resume: bool = False
     # Seconds to wait for another run's lock.
     wait: float = 0
+    # Only the pipelines whose time has come run.
+    due: bool = False
+    # What a step's load stores with its rows, so that a later run can tell that it has committed.
+    receipts: dict[Step, str] = field(default_factory=dict)
+    # Under `exec`, whose `project` has only its scripts: the project with its mapping files.
+    read_mappings: Callable[[], ProjectSpec] | None = None
+    # Of the steps that have started or been skipped.
+    results: dict[Step, StepResult] = field(default_factory=dict)
     listeners: list[Listener] = field(default_factory=list)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     started: datetime = field(default_factory=lambda: datetime.now().astimezone())
     stopped: threading.Event = field(default_factory=threading.Event)
     # Targets that `map` has designed but not made, by identity, for the steps that read them.
     unmade: dict[object, Schema] = field(default_factory=dict)
+    # Tables that this run has made without their foreign keys, by identity. See `Table.links_late`.
+    unlinked: set[object] = field(default_factory=set)
+    # What is undone when the run ends.
+    cleanups: ExitStack = field(default_factory=ExitStack)
     _interrupts: list[Callable[[], None]] = field(default_factory=list)
     _idle: list[Connector] = field(default_factory=list)
+    _turns: dict[object, threading.Lock] = field(default_factory=dict)
     _guard: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -96,6 +112,12 @@ class RunContext:
     @property
     def params(self) -> dict[str, Any]:
         return {**self.settings.params, **self.given_params}
+
+    def params_for(self, script: ScriptItem) -> dict[str, Any]:
+        return {**self.settings.params, **script.params, **self.given_params}
+
+    def turn_at(self, place: object) -> threading.Lock:
+        return self._turns.setdefault(place, threading.Lock())
 
     def others_writing(self, endpoint: Endpoint, step: MappingStep) -> list[MappingStep]:
         return [other for other in self.project.writers.get(endpoint.identity, ()) if other is not step]
@@ -156,4 +178,5 @@ class RunContext:
         self.workers.close()
         if self.cluster:
             self.cluster.close()
+        self.cleanups.close()
         self.close_idle_sessions()

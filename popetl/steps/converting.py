@@ -14,8 +14,8 @@ from popetl.model.errors import Misfit
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Quirk
 from popetl.steps.faults import Unfit, fault
+from popetl.steps.keys.ids import StableId
 from popetl.steps.plan import Field
-from popetl.transforms.templates import fill_template, parse_template
 from popetl.values.arrow import require
 from popetl.values.convert import convert
 
@@ -44,8 +44,8 @@ class Converter:
 
     @property
     def in_order(self) -> list[Outlet]:
-        """Templates come after the columns that they use."""
-        return sorted(self.outlets, key=lambda outlet: outlet.field.template is not None)
+        """Templates come after the columns that they use. So does an id, which a bad value should not be blamed on."""
+        return sorted(self.outlets, key=lambda o: (bool(o.field.template), isinstance(o.field.expression, StableId)))
 
     def run(self, batch: Batch, nulled: Nulled) -> Batch:
         done: dict[str, pa.Array] = {}
@@ -63,7 +63,7 @@ class Converter:
     def values(self, outlet: Outlet, data: pa.RecordBatch, done: dict[str, pa.Array], nulled: Nulled) -> pa.Array:
         field, values, cure = outlet.field, None, ""
         try:
-            values = _start(field, data, done)
+            values = field.start(data, done)
             counted: Counter[str] = Counter()
             values = field.chain.apply(values, counted)
             nulled.update({(field.name, function): count for function, count in counted.items()})
@@ -83,15 +83,6 @@ class Converter:
         except Misfit as misfit:
             raise Unfit(misfit.row, misfit.reason + cure, field.name, values) from None
         return result
-
-
-def _start(field: Field, data: pa.RecordBatch, done: dict[str, pa.Array]) -> pa.Array:
-    if field.expression:
-        return field.expression.evaluate(data)
-    if template := field.template:
-        parts = parse_template(template.text, len(template.columns))
-        return fill_template(parts, [done[name] for name in template.columns], len(data))
-    return data[field.source.name] if field.source else pa.nulls(len(data), pa.string())
 
 
 def _cure(field: Field, column: DataType) -> str:

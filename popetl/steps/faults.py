@@ -28,12 +28,12 @@ class Unfit(Misfit):
 def reason_for(misfit: Misfit) -> str:
     """For one that an attempt on a single row raised."""
     values = misfit.values if isinstance(misfit, Unfit) else None
-    return f"the {'row' if values is None else f'value {_shown(values, 0)}'} {misfit.reason}"
+    return f"the {'row' if values is None else f'value {shown_value(values, 0)}'} {misfit.reason}"
 
 
 def described(reject: Reject) -> str:
     held = list((reject.row or {}).items())[:_SHOWN_COLUMNS]
-    row = reject.place or "the row with " + ", ".join(f"{n}={_shown(pa.array([value]), 0)}" for n, value in held)
+    row = reject.place or "the row with " + ", ".join(f"{n}={shown_value(pa.array([value]), 0)}" for n, value in held)
     return row + f", column {reject.column!r}" * bool(reject.column) + f": {reject.reason}"
 
 
@@ -46,15 +46,17 @@ def fault(
     key: Sequence[str] = (),
 ) -> StepError:
     """`values` are the column's as they were before the attempt, and `key` names columns of the batch."""
-    names = key or batch.data.schema.names[:_SHOWN_COLUMNS]
-    held = ", ".join(f"{name}={_shown(batch.data[name], misfit.row)}" for name in names)
+    known = batch.data.schema.names
+    # A transform may have dropped the key.
+    names = [name for name in key if name in known] or known[:_SHOWN_COLUMNS]
+    held = ", ".join(f"{name}={shown_value(batch.data[name], misfit.row)}" for name in names)
     row = f"the row with {held}"
     if batch.locate:
         row = batch.locate(misfit.row) + (f" ({held})" if values is None else "")
     place = table if column is None else f"{table}, column {column!r}"
     if values is None:
         return BadValue(f"{place}: {row} {misfit.reason}")
-    return BadValue(f"{place}, {row}: the value {_shown(values, misfit.row)} {misfit.reason}")
+    return BadValue(f"{place}, {row}: the value {shown_value(values, misfit.row)} {misfit.reason}")
 
 
 @contextmanager
@@ -68,7 +70,7 @@ def naming(table: str) -> Iterator[None]:
         raise type(error)(f"{table}: {error}") from None
 
 
-def _shown(values: pa.Array, row: int) -> str:
+def shown_value(values: pa.Array, row: int) -> str:
     text = to_text(values.slice(row, 1))[0].as_py()
     if text is None:
         return "NULL"

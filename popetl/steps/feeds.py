@@ -21,11 +21,20 @@ def fed_entries(step: MappingStep, source: Schema, *, sort_by_source: bool) -> l
         entries.append(replace(entry, source=_feed(entry, step, source, in_order)))
         named.add(entries[-1].source)
     if step.all_columns:
-        return _among_source_columns(entries, source)
-    if sort_by_source:
+        _require_room_for_id(entries, source)
+        entries = _among_source_columns(entries, source)
+    elif sort_by_source:
         places: dict[str | None, int] = {name: at for at, name in enumerate(source.names)}
         entries.sort(key=lambda entry: places.get(entry.source, len(places)))
-    return entries
+    return sorted(entries, key=lambda entry: not entry.id_from)
+
+
+def _require_room_for_id(entries: list[Entry], source: Schema) -> None:
+    for entry in entries:
+        clash = entry.id_from and match_name(entry.name, source.names)
+        if clash and all(other.source != clash for other in entries):
+            cure = 'give "id" another "column", or rename the source\'s with "sttappend"'
+            raise StepError(f'{entry.place}: "id" would take the place of the source\'s column {clash!r}; {cure}')
 
 
 def _require_right_way_round(step: MappingStep, source: Schema) -> None:
@@ -40,7 +49,7 @@ def _require_right_way_round(step: MappingStep, source: Schema) -> None:
 
 
 def _feed(entry: Entry, step: MappingStep, source: Schema, in_order: Iterator[str]) -> str | None:
-    if step.source is None or entry.unfed or (entry.calculation and entry.source is None):
+    if step.source is None or entry.unfed or (entry.is_derived and entry.source is None):
         return None
     wanted = entry.source or entry.name
     found = match_name(wanted, source.names) or match_name(wanted.strip("\"' "), source.names)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
@@ -12,6 +12,21 @@ import pyarrow.compute as pc
 from popetl.connectors.base import Batch
 from popetl.model.rejects import Value
 from popetl.values.text import to_text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traced(Batch):
+    """Beside each row that transforms have made, it holds the source's."""
+
+    source: pa.RecordBatch
+
+
+def traced(batch: Batch) -> Traced:
+    return Traced(batch.data, batch.locate, source=batch.data)
+
+
+def untraced(batch: Batch) -> Batch:
+    return Batch(batch.data, batch.locate)
 
 
 def rows_of(data: pa.RecordBatch, rows: Sequence[int]) -> list[dict[str, Value]]:
@@ -39,7 +54,18 @@ def kept(batch: Batch, mask: pa.Array) -> Batch:
     rows = pc.indices_nonzero(mask.fill_null(False))
     if len(rows) == len(batch.data):
         return batch
+    if isinstance(batch, Traced):
+        batch = replace(batch, source=batch.source.take(rows))
     return replace(batch, data=batch.data.take(rows), locate=batch.locate and partial(_locate, batch.locate, rows))
+
+
+def sliced(batch: Batch, start: int, end: int) -> Batch:
+    """These rows alone, without what the reader passed over."""
+    return Batch(batch.data[start:end], batch.locate and partial(_locate_after, batch.locate, start))
+
+
+def _locate_after(locate: Callable[[int], str], start: int, row: int) -> str:
+    return locate(start + row)
 
 
 def _locate(locate: Callable[[int], str], rows: pa.Array, row: int) -> str:

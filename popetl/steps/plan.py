@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
+
+import pyarrow as pa
 
 from popetl.connectors.base import FilteringSource, Source
 from popetl.dialects.base import Dialect
@@ -18,7 +20,12 @@ from popetl.steps.context import RunContext
 from popetl.steps.endpoints import with_params
 from popetl.steps.feeds import behind_alias, fed_entries
 from popetl.steps.filtering import FilteredSource
+from popetl.steps.keys.children import numbered_children
+from popetl.steps.keys.ids import StableId
+from popetl.steps.keys.parents import Lookup, Parent
+from popetl.steps.transforming.chain import NO_TRANSFORMS, Transforms
 from popetl.transforms.registry import Chain, Given, bind, reads_text
+from popetl.transforms.templates import fill_template, parse_template
 
 if TYPE_CHECKING:
     from popetl.transforms.expressions import Expression
@@ -28,6 +35,16 @@ if TYPE_CHECKING:
 _CLOCKS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
 
 
+class Calculation(Protocol):
+    """A SQL expression, the lookup of a `ref`, or an `id`."""
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        """Those of the source that it reads."""
+
+    def evaluate(self, data: pa.RecordBatch) -> pa.Array: ...
+
+
 @dataclass(frozen=True)
 class Field:
     """One target column. With no `source`, `expression` or `template` it starts as NULL."""
@@ -35,7 +52,7 @@ class Field:
     name: str
     chain: Chain
     source: Column | None = None
-    expression: Expression | None = None
+    expression: Calculation | None = None
     template: Template | None = None
     declared: DataType | None = None
     # Its type follows from today's values, and may be another tomorrow.
@@ -51,8 +68,25 @@ class Field:
         return None if self.chain.changes else self.source
 
     @property
+    def reads(self) -> list[str]:
+        return [column.name for column in self.inputs]
+
+    @property
     def column(self) -> Column:
         return Column(self.name, self.type, self.copied is None or self.copied.nullable)
+
+    @property
+    def inputs(self) -> Sequence[Column]:
+        return self.expression.columns if self.expression else [self.source] if self.source else []
+
+    def start(self, data: pa.RecordBatch, done: Mapping[str, pa.Array]) -> pa.Array:
+        """Its values before any function. `done` are the finished columns, for a template."""
+        if self.expression:
+            return self.expression.evaluate(data)
+        if template := self.template:
+            parts = parse_template(template.text, len(template.columns))
+            return fill_template(parts, [done[name] for name in template.columns], len(data))
+        return data[self.source.name] if self.source else pa.nulls(len(data), pa.string())
 
 
 @dataclass(frozen=True)
@@ -66,7 +100,13 @@ class Plan:
     cursors: Mapping[str, Column]
     warnings: tuple[str, ...]
     # The columns for which the source declares no type.
-    untyped: tuple[str, ...] = ()
+    untyped: tuple[str, ...]
+    # By the names of the fields that refer to them.
+    parents: Mapping[str, Parent]
+    # Where other steps refer to its `seq`: the columns by which the first of them finds a row.
+    found_by: tuple[str, ...]
+    # Fields read the batches as these leave them.
+    transforms: Transforms = NO_TRANSFORMS
 
     @property
     def names(self) -> list[str]:
@@ -74,19 +114,28 @@ class Plan:
 
     def source_columns(self, *more: str) -> list[Column]:
         names = [field.source.name for field in self.fields if field.source]
-        names += (used.name for field in self.fields if field.expression for used in field.expression.columns)
+        names += (name for field in self.fields for name in field.reads)
+        names = [*(name for name in names if name not in self.transforms.made), *self.transforms.read]
         # Even a mapping that reads nothing has a row for each of the source's.
         return [self.schema[name] for name in dict.fromkeys([*names, *more] or self.schema.names[:1])]
 
     def carried(self, source_names: Iterable[str]) -> tuple[str, ...]:
         """The fields that copy these columns; none unless there is one for each."""
         copies = {field.copied.name: field.name for field in reversed(self.fields) if field.copied}
-        found = tuple(copies.get(name) for name in source_names)
+        found = tuple(None if name in self.transforms.made else copies.get(name) for name in source_names)
         return () if None in found else tuple(filter(None, found))
 
 
 class Planner:
-    def __init__(self, step: MappingStep, source: Source, dialect: Dialect, context: RunContext) -> None:
+    def __init__(
+        self,
+        step: MappingStep,
+        source: Source,
+        dialect: Dialect,
+        context: RunContext,
+        parents: Mapping[str, Parent] | None = None,
+    ) -> None:
+        """`parents` are those of an earlier plan for this step, which need not be read again."""
         self._step = step
         self._source = source
         self._dialect = dialect
@@ -94,6 +143,7 @@ class Planner:
         self._schema = source.schema()
         with self._explaining():
             self._entries = fed_entries(step, self._schema, sort_by_source=context.settings.sort_by_source)
+        self._parents = parents or {entry.name: Parent(step, entry, context) for entry in step.refs}
         self._condition = ""
         if step.source and not isinstance(source, FilteringSource):
             self._condition = with_params(step.source, context.params).where
@@ -117,14 +167,18 @@ class Planner:
         keeps_rows = self._step.accumulates or self._context.append
         self._source.expect(self._untouched(bound), self._dialect, keeps_rows=keeps_rows)
         typed, schema = self._settle(bound)
-        fields = tuple(self._field(entry, bound[entry.name], schema, typed) for entry in self._entries)
+        made = {entry.name: self._field(entry, bound[entry.name], schema, typed) for entry in self._entries}
+        fields = tuple(self._with_id(made[entry.name], entry, made, bound, schema) for entry in self._entries)
         source = self._source
         if not isinstance(source, FilteringSource):
             condition = self._expression(self._condition, typed, self._step.place, is_condition=True)
             source = FilteredSource(source, schema, condition, max_rejects=self._step.max_rejects)
         cursors = {name: typed[self._cursor(name)] for name in self._step.cursors}
         untyped = tuple(column.name for column in self._schema.columns if column.type.kind is Kind.UNKNOWN)
-        return Plan(fields, source, schema, cursors, (*self._source.warnings, *self._unfed()), untyped)
+        warnings = *self._source.warnings, *self._unfed()
+        refs = [entry.ref for _, entry in numbered_children(self._step, self._context) if entry.ref]
+        found_by = tuple(name for ref in refs[:1] for name, _ in ref.pairs)
+        return Plan(fields, source, schema, cursors, warnings, untyped, self._parents, found_by)
 
     def _untouched(self, bound: Mapping[str, DataType | None]) -> dict[str, DataType]:
         """The source's columns that are only copied, with the types that the target already has for them."""
@@ -141,7 +195,7 @@ class Planner:
 
     def _unfed(self) -> Iterable[str]:
         for entry in self._entries if self._step.source else ():
-            if entry.source is None and not (entry.calculation or entry.calls):
+            if entry.source is None and not (entry.is_derived or entry.calls):
                 yield f"nothing feeds the column {entry.name!r}, so it is NULL ({entry.place})"
 
     def _source_name(self, name: str, place: str) -> str:
@@ -190,18 +244,65 @@ class Planner:
             # Text keeps the spelling, which no other reader of the column may then change.
             if entry.source not in hints or (hint and hint.kind is Kind.TEXT):
                 hints[entry.source] = hint
+        hints = dict(self._key_hints()) | hints
         compared = self._compared()
         judged = self._source.settle({name: None for name in compared if name not in known})
         typed = {
             name: replace(judged[name], type=known[name])
             if name in known and judged[name].type.kind is Kind.UNKNOWN
-            else _unambiguous(judged[name])
+            else unambiguous(judged[name])
             for name in compared
         }
         for name in compared:
             if name not in known and (hints.get(name) or types.UNKNOWN).kind is not Kind.TEXT:
                 hints[name] = None
         return typed, self._source.settle(hints)
+
+    def _key_hints(self) -> Iterator[tuple[str, DataType]]:
+        """For the source's columns that a `ref` or an `id` reads itself."""
+        for entry in self._entries if self._step.source else ():
+            for name in entry.id_from:
+                if not self._id_part(name, entry):
+                    yield self._source_name(name, entry.place), types.TEXT
+            if entry.ref:
+                matched = self._parents[entry.name].matched
+                yield from zip(self._looked_up(entry), (column.type for column in matched), strict=True)
+
+    def _looked_up(self, entry: Entry) -> list[str]:
+        return [self._source_name(name, entry.place) for _, name in entry.ref.pairs] if entry.ref else []
+
+    def _id_part(self, name: str, own: Entry) -> str | None:
+        """The target's column of that name, else the one that copies the source's."""
+        others = [entry for entry in self._entries if entry is not own]
+        copies = {e.source: e.name for e in reversed(others) if e.source and not (e.calls or e.calculation)}
+        return match_name(name, [entry.name for entry in others]) or copies.get(match_name(name, copies) or "")
+
+    def _with_id(
+        self,
+        field: Field,
+        entry: Entry,
+        made: Mapping[str, Field],
+        bound: Mapping[str, DataType | None],
+        schema: Schema,
+    ) -> Field:
+        """An id comes after the fields that it is made of."""
+        if not entry.id_from or self._step.source is None:
+            return field
+        parts = []
+        for name in entry.id_from:
+            if own := self._id_part(name, entry):
+                part = made[own]
+                # What is inferred may be otherwise in the next load; the column that was made for it stays.
+                meant = (bound[own] or self._dialect.choose(part.type)) if part.inferred else part.type
+            else:
+                column = schema[self._source_name(name, entry.place)]
+                part = Field(column.name, Chain(column.type), column)
+                meant = types.TEXT if self._schema[column.name].type.kind is Kind.UNKNOWN else column.type
+            if part.template or part.chain.volatile:
+                what = "is a template; name its columns" if part.template else "differs in every run"
+                raise StepError(f'{entry.place}: "id" cannot be made from {name!r}, which {what}')
+            parts.append((part, meant))
+        return replace(field, chain=Chain(types.UUID), expression=StableId(parts))
 
     def _expression(
         self, sql: object, typed: Mapping[str, Column], place: str, *, is_condition: bool = False
@@ -216,7 +317,11 @@ class Planner:
             raise StepError(f"{place}: {error}") from None
 
     def _field(self, entry: Entry, into: DataType | None, schema: Schema, typed: Mapping[str, Column]) -> Field:
-        source = _unambiguous(schema[entry.source]) if entry.source is not None and not entry.calculation else None
+        if entry.ref:
+            parent, names = self._parents[entry.name], self._looked_up(entry) if self._step.source else []
+            lookup = Lookup(parent, [unambiguous(schema[name]) for name in names])
+            return Field(entry.name, Chain(parent.key.type), expression=lookup, declared=self._declared(entry))
+        source = unambiguous(schema[entry.source]) if entry.source is not None and not entry.calculation else None
         expression = self._expression(entry.calculation, typed, entry.place)
         if expression and into and into.kind in (Kind.DECIMAL, Kind.INTEGER):
             expression.drop_float_noise()
@@ -247,7 +352,7 @@ class Planner:
         return replace(entry.calculation, columns=names)
 
 
-def _unambiguous(column: Column) -> Column:
+def unambiguous(column: Column) -> Column:
     if column.ambiguity:
         raise StepError(f"the column {column.name!r} {column.ambiguity}")
     return column

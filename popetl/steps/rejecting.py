@@ -16,7 +16,7 @@ from popetl.model.errors import BadValue, Misfit
 from popetl.model.rejects import Reject, Stage
 from popetl.steps.converting import Converter, Nulled, Outlet
 from popetl.steps.faults import Unfit, described, reason_for
-from popetl.steps.halving import all_but, kept, rows_of
+from popetl.steps.halving import Traced, all_but, kept, rows_of
 
 
 def require_few(table: str, rejects: Sequence[Reject], most: int) -> None:
@@ -56,7 +56,7 @@ def _attempt(
 
 
 def rejects_in(batch: Batch, found: Sequence[Misfit], stage: Stage) -> list[Reject]:
-    rows = rows_of(batch.data, [misfit.row for misfit in found])
+    rows = rows_of(batch.source if isinstance(batch, Traced) else batch.data, [misfit.row for misfit in found])
     return [
         Reject(stage, batch.locate(misfit.row) if batch.locate else "", misfit.column, reason_for(misfit), row)
         for misfit, row in zip(found, rows, strict=True)

@@ -30,6 +30,10 @@ class NoRows(Source):
         return []
 
 
+class Nameless(NoRows):
+    """Stands in for a source that names no columns, with those that the mapping wants."""
+
+
 def definition_of(target: Endpoint, step: MappingStep, context: RunContext) -> MappingStep | None:
     """Another step that does nothing but define this table."""
     return next((other for other in context.others_writing(target, step) if other.source is None), None)
@@ -53,6 +57,8 @@ def wanted_schema(step: MappingStep, plan: Plan, target: Endpoint, dialect: Dial
     numbered = int(is_final and step.seq is not None)
     columns = [*generated[:numbered], *columns, *generated[numbered:]]
     key = _primary_key(step, plan, [column.name for column in columns], is_final=is_final)
+    if is_final and plan.found_by and not key and step.primary_key is None:
+        key = (columns[0].name,)
     columns = [replace(column, nullable=False) if column.name in key else column for column in columns]
     schema = Schema(tuple(columns), key)
     for index in _indexes(step, plan, schema) if is_final else ():
@@ -109,8 +115,8 @@ def _indexes(step: MappingStep, plan: Plan, schema: Schema) -> Iterable[Index]:
     keys = merge_keys(step, plan) if step.merge else ()
     if keys and all(schema[key].type.kind not in (types.Kind.JSON, types.Kind.OTHER) for key in keys):
         yield Index(keys)
-    if step.seq and step.accumulates:
-        yield Index((schema.names[0],))
+    if step.seq and (step.accumulates or plan.found_by):
+        yield Index((schema.names[0],), unique=bool(plan.found_by))
 
 
 class NothingYet(StepError):
@@ -119,7 +125,7 @@ class NothingYet(StepError):
 
 def require_known_columns(step: MappingStep, target: Target, structure: Schema | None) -> None:
     """For a source that names no columns. A table made from guesses would stay, as it is, when the rows come."""
-    is_declared = not step.all_columns and all(entry.type for entry in step.entries)
+    is_declared = not step.all_columns and all(entry.type or entry.ref for entry in step.entries)
     if structure is None and not is_declared and (isinstance(target, Table) or not target.has_rows()):
         raise NothingYet(
             f"the source {step.source} has no rows to take columns from, so {step.final} is not made yet; "
@@ -129,10 +135,13 @@ def require_known_columns(step: MappingStep, target: Target, structure: Schema |
 
 def empty_source(step: MappingStep, existing: Schema | None, dialect: Dialect) -> Source:
     """A file with no rows and no header names no columns, so it is taken to have those that are wanted."""
-    names = [entry.source or entry.name for entry in step.entries if not entry.calculation]
+    names = [entry.source or entry.name for entry in step.entries if not entry.is_derived]
+    names += (name for entry in step.entries if entry.ref for _, name in entry.ref.pairs)
+    own = {entry.name.casefold() for entry in step.entries}
+    names += (name for entry in step.entries for name in entry.id_from if name.casefold() not in own)
     names += step.cursors
     if step.all_columns and existing:
         taken = {name.casefold() for name in (*names, *(entry.name for entry in step.entries))}
         taken |= {column.name.casefold() for column in generated_columns(step, dialect)}
         names += (column.name for column in existing.columns if column.name.casefold() not in taken)
-    return NoRows(Schema(tuple(Column(name, types.TEXT) for name in dict.fromkeys(names))))
+    return Nameless(Schema(tuple(Column(name, types.TEXT) for name in dict.fromkeys(names))))

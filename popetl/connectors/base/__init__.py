@@ -3,7 +3,7 @@
 from popetl.connectors.base.batches import BATCH_BYTES, ROW_BYTES, Batch, Unread, batch_bytes
 from popetl.connectors.base.loads import Counts, Load, Refusal, Write
 from popetl.connectors.base.sessions import Connector, ScriptSession
-from popetl.connectors.base.sources import Estimate, FilteringSource, Slice, Source, Version
+from popetl.connectors.base.sources import Estimate, FilteringSource, InputFile, Slice, Source, Version
 from popetl.connectors.base.targets import Table, Target
 from popetl.connectors.base.writers import Journal, Receipt, Sink, Writer
 
@@ -15,6 +15,7 @@ __all__ = [
     "Counts",
     "Estimate",
     "FilteringSource",
+    "InputFile",
     "Journal",
     "Load",
     "Receipt",

@@ -13,7 +13,7 @@ from popetl.connectors.base.writers import Journal, Sink, Writer
 from popetl.model.checks import Check, Checklist
 from popetl.model.errors import Misfit
 from popetl.model.modes import Merge, Seq, Span
-from popetl.model.schema import Column, Schema
+from popetl.model.schema import Column, ForeignKey, Schema
 from popetl.model.state import TargetState
 
 if TYPE_CHECKING:
@@ -52,6 +52,10 @@ class Write:
     reads_own_database: bool = False
     # This load has just made the table, and its primary key is the source's own, which no row will repeat.
     has_new_key: bool = False
+    # To be declared once the rows are in. See `Table.links_late`.
+    late_keys: tuple[ForeignKey, ...] = ()
+    # Where a foreign key refers to the `seq`, a replaced row keeps its number if these columns are still the same.
+    known_by: tuple[str, ...] = ()
     # Rows come through the journal of this name, which an earlier load may have begun.
     journal: str = ""
     # If this load fails, its journal stays for the next.

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from popetl.connectors.base.inventory import Extra, Relation
 from popetl.connectors.base.sources import Source
 from popetl.connectors.base.targets import Target
 from popetl.model.endpoints import Connection, Endpoint
@@ -63,6 +65,23 @@ class Connector(ABC):
     @abstractmethod
     def target(self, endpoint: Endpoint) -> Target: ...
 
+    def relations(self) -> list[Relation] | None:
+        """All that the account can see. None if the system cannot list them."""
+        return None
+
+    def extras(self) -> list[Extra] | None:
+        """None if the system cannot list them."""
+        return None
+
+    def object_for(self, relation: Relation) -> str:
+        """How a mapping names the copy of another system's table here. It does not connect."""
+        return f"{relation.schema}_{relation.name}" if relation.is_elsewhere else relation.name
+
+    def shares_tables(self, other: Connector) -> bool:
+        """A name means the same table to both, however their addresses are spelled."""
+        own, theirs = (Endpoint(_plain(side.connection), "table").identity for side in (self, other))
+        return own == theirs
+
     def lexicon(self) -> Lexicon:
         """How a `where` or a query is read."""
         from popetl.sqltext.lexer import lexicon_of
@@ -78,3 +97,8 @@ class Connector(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Disconnects. A later use connects again."""
+
+
+def _plain(connection: Connection) -> Connection:
+    host = (connection.host or "").lower()
+    return replace(connection, host="" if host in ("localhost", "127.0.0.1", "::1") else host)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -14,6 +14,8 @@ from popetl.model.state import Position
 from popetl.model.types import DataType
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from popetl.connectors.base.sessions import Connector
     from popetl.dialects.base import Dialect
 
@@ -46,6 +48,15 @@ class Version:
     size: int
 
 
+@dataclass(frozen=True)
+class InputFile:
+    name: str
+    # While it stays equal, so does the content. Empty if nothing vouches for that.
+    stamp: str
+    # Reads all of the file.
+    digest: Callable[[], bytes]
+
+
 class Source(ABC):
     """A table, query or set of files, as the planning process sees it."""
 
@@ -62,6 +73,14 @@ class Source(ABC):
 
     def recall(self, position: Position, inc: Incremental) -> None:  # noqa: B027
         """Before `schema`: only the rows that `inc` has yet to read need be looked at."""
+
+    def files(self) -> Sequence[InputFile] | None:
+        """For `"inc": "inputs"`. None if its inputs are its rows."""
+        return None
+
+    def pick(self, wanted: pa.Array) -> None:
+        """Its slices are to give only the inputs for which this is true. Types still follow from all of them."""
+        raise NotImplementedError
 
     def expect(self, stored: Mapping[str, DataType], dialect: Dialect, *, keeps_rows: bool) -> None:  # noqa: B027
         """Before `settle`: the target has these types for the columns that go to it untouched."""

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, ClassVar
 
 from popetl.connectors.base.loads import Load, Write
-from popetl.model.schema import Column, Schema
+from popetl.model.schema import Column, ForeignKey, Schema
 from popetl.model.state import TargetState
 
 if TYPE_CHECKING:
@@ -83,6 +83,9 @@ class Target(ABC):
 class Table(Target):
     """A target whose structure outlives its rows. Changes are planned as statements, then run by `alter`."""
 
+    # A foreign key is much quicker to declare once the rows are in, and a load can do that in its transaction.
+    links_late: ClassVar[bool] = False
+
     @property
     @abstractmethod
     def name(self) -> str:
@@ -93,7 +96,25 @@ class Table(Target):
 
     @abstractmethod
     def evolution(self, existing: Schema, evolved: Schema) -> list[str]:
-        """`evolved` has more or wider columns, or more indexes."""
+        """`evolved` has more or wider columns, more indexes, a first primary key, or foreign keys to add."""
+
+    def foreign_keys(self) -> list[ForeignKey]:
+        return []
+
+    def foreign_key(
+        self,
+        columns: Sequence[str],
+        parent: str,
+        structure: Schema,
+        parent_columns: Sequence[str],
+        actions: Sequence[str] = (),
+    ) -> ForeignKey | None:
+        """One to a table of its connection, with those of the actions that the system has; None if it cannot be."""
+        return None
+
+    def unlinking(self, keys: Sequence[ForeignKey]) -> list[str]:
+        """Drops some of its `foreign_keys`."""
+        return []
 
     @abstractmethod
     def archiving(self, archive: str, schema: Schema) -> list[str]:

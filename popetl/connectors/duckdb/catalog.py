@@ -7,7 +7,7 @@ from typing import Any
 
 from popetl.connectors.sql.catalog import Catalog, Reference
 from popetl.dialects.sql import TableName
-from popetl.model.schema import Column, Index, Schema, match_name
+from popetl.model.schema import Column, ForeignKey, Index, Schema, match_name
 
 _TOKEN = re.compile(r""""[^"]*"|'[^']*'|[^"'()\[\]{},]+|.""", re.DOTALL)
 NAME = r'(?:"(?:[^"]|"")*"|[^\s"]+)'
@@ -124,3 +124,13 @@ class DuckdbCatalog(Catalog):
             Reference(table.sibling(child), tuple(own), tuple(match_name(name, names) or name for name in parents))
             for child, own, parents in rows
         ]
+
+    def foreign_keys(self, table: TableName) -> list[ForeignKey]:
+        keys = []
+        selection = "constraint_column_names, referenced_table, referenced_column_names"
+        for own, written, theirs in self.about(table, selection, "constraints", "constraint_index"):
+            if written:
+                parent = table.sibling(match_name(written, self.tables(table.schema)) or written)
+                names = [name for (name,) in self.about(parent, "column_name", "columns")]
+                keys.append(ForeignKey(tuple(own), parent.name, tuple(match_name(n, names) or n for n in theirs)))
+        return keys

@@ -11,6 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from popetl.connectors.base import Batch, ScriptSession, Source, Target, Writer
+from popetl.connectors.duckdb import inventory
 from popetl.connectors.duckdb.cache import small_cache
 from popetl.connectors.duckdb.catalog import DuckdbCatalog
 from popetl.connectors.duckdb.script import DuckdbScript
@@ -37,6 +38,8 @@ warnings.filterwarnings("ignore", "Arrow output on a DB-API result", module=__na
 class DuckdbConnector(SqlConnector):
     driver_errors = (duckdb.Error,)
     snapshot_statements = ("BEGIN",)
+    relations_query = inventory.RELATIONS
+    extras_query = inventory.EXTRAS
     # Each takes its share of the memory.
     most_threads = 4
     memory_cure = 'raise the connection\'s "memory_limit"'

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from popetl.connectors.duckdb.catalog import NAME, DuckdbCatalog
 from popetl.connectors.filelock import locked
-from popetl.connectors.sql.table import SqlTable
+from popetl.connectors.sql.table import SqlTable, without_keys
 from popetl.dialects.sql import TableName
-from popetl.model.schema import Column, Index, Schema
+from popetl.model.schema import Column, ForeignKey, Index, Schema
 
 
 class DuckdbTable(SqlTable):
     shared_stage = ""
+    remakes_for_keys = True
 
     @property
     def _catalog(self) -> DuckdbCatalog:
@@ -43,16 +44,17 @@ class DuckdbTable(SqlTable):
         return statements
 
     def archiving(self, archive: str, schema: Schema) -> list[str]:
-        if not self._catalog.indexes(self.table):
+        # A parent would go on looking for its child under the old name.
+        if not self._catalog.indexes(self.table) and not self.foreign_keys():
             return super().archiving(archive, schema)
         moving = self._remaking(self.table.sibling(archive), self._catalog.definition(self.table))
         return [*moving, *self.creation(schema)]
 
     def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]:
-        if not changed:
-            return super().column_changes(changed, added, schema)
         existing, parts = self.describe(), self._catalog.definition(self.table)
-        assert existing is not None
+        keys = self.new_keys(existing or schema, schema)
+        if existing is None or not (changed or keys):
+            return super().column_changes(changed, added, schema)
         for column in changed:
             at, old = existing.names.index(column.name), existing[column.name].type.native
             rest = re.sub(rf"^{NAME} (?:{re.escape(old)}|{NAME})", "", parts[at])
@@ -60,7 +62,21 @@ class DuckdbTable(SqlTable):
             parts[at] = f"{self.dialect.quote(column.name)} {column.type.native}{rest}"
         end = len(existing.columns)
         parts[end:end] = (self.dialect.column_definition(column, schema) for column in added)
-        return self._remaking(self.table, parts)
+        return self._remaking(self.table, [*parts, *keys])
+
+    def foreign_key(
+        self,
+        columns: Sequence[str],
+        parent: str,
+        structure: Schema,
+        parent_columns: Sequence[str],
+        actions: Sequence[str] = (),
+    ) -> ForeignKey | None:
+        key = super().foreign_key(columns, parent, structure, parent_columns, actions)
+        return None if key and key.parent_schema else key  # it cannot leave its schema
+
+    def unlinking(self, keys: Sequence[ForeignKey]) -> list[str]:
+        return self._remaking(self.table, without_keys(self._catalog.definition(self.table), keys)) if keys else []
 
     def _remaking(self, table: TableName, parts: Sequence[str]) -> list[str]:
         """Moves the rows, indexes and the table's comments into a new table, with no ALTER.

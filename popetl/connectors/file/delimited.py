@@ -140,7 +140,7 @@ class DelimitedReader(Reader):
                 ),
                 csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
-                    null_values=["", *options.null],
+                    null_values=self._nulls,
                     strings_can_be_null=True,
                     quoted_strings_can_be_null=False,
                     check_utf8=False,
@@ -157,6 +157,10 @@ class DelimitedReader(Reader):
                 [self._is_empty(block[start:end]) for start, end in self._sieve.rows(block, 0, len(block))]
             )
         return data.filter(pc.invert(empty)), empty.true_count
+
+    @property
+    def _nulls(self) -> list[str]:
+        return ["", *self.file.options.null]
 
     @property
     def _skips_empty_rows(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import shutil
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -16,6 +17,9 @@ import pyarrow as pa
 from popetl.connectors.filelock import locked
 from popetl.model.endpoints import Connection
 from popetl.model.errors import StepError
+
+# FAT's, in nanoseconds.
+_SLOWEST_TICK = 2 * 10**9
 
 
 class Location(ABC):
@@ -53,6 +57,10 @@ class Location(ABC):
     @abstractmethod
     def mark(self) -> object:
         """Of the file as it was first opened. It changes whenever the content does."""
+
+    def stamp(self) -> str:
+        """The mark, if it can stand for the content on another day."""
+        return str(self.mark() or "")
 
     @abstractmethod
     def matching(self, pattern: str) -> list[str]:
@@ -140,6 +148,10 @@ class LocalLocation(Location):
 
     def mark(self) -> object:
         return self._version
+
+    def stamp(self) -> str:
+        # A clock that ticks slowly could give the next change the same time.
+        return super().stamp() if self._version and time.time_ns() - self._version[2] > _SLOWEST_TICK else ""
 
     def matching(self, pattern: str) -> list[str]:
         names = glob.glob(pattern, root_dir=self._path, recursive=True)

@@ -10,15 +10,10 @@ from dataclasses import dataclass, fields
 from pathlib import PurePath
 from typing import Any
 
+from popetl.connectors.file.formats import Format, format_named, format_names
 from popetl.model.schema import suggest
 
-_FORMATS = {
-    **dict.fromkeys(("csv", "tsv", "tab", "psv", "txt"), "csv"),
-    **dict.fromkeys(("jsonl", "ndjson"), "jsonl"),
-    **dict.fromkeys(("parquet", "pq"), "parquet"),
-    **dict.fromkeys(("xlsx", "xlsm"), "xlsx"),
-    "json": "json",
-}
+_ALIASES = {**dict.fromkeys(("tsv", "tab", "psv", "txt"), "csv"), "ndjson": "jsonl", "pq": "parquet", "xlsm": "xlsx"}
 _COMPRESSIONS = {"gz": "gzip", "zst": "zstd", "bz2": "bz2"}
 _DELIMITERS = {"tsv": "\t", "tab": "\t", "psv": "|"}
 _UNREAD = ("xls", "ods", "zip", "avro", "orc", "xml")
@@ -43,13 +38,21 @@ class FileOptions:
     sheet: str = ""
     # The delimiter was given with a space after it.
     is_spaced: bool = False
+    # One that no name gives, and that only popetl itself can ask for.
+    own_kind: Format | None = None
+
+    @property
+    def kind(self) -> Format:
+        return self.own_kind or format_named(self.format)
 
     @property
     def is_positional(self) -> bool:
-        return self.format in ("csv", "xlsx") and not self.header
+        return self.kind.has_header and not self.header
 
 
-OPTIONS = tuple(field.name for field in fields(FileOptions) if field.name not in ("compression", "is_spaced"))
+OPTIONS = tuple(
+    field.name for field in fields(FileOptions) if field.name not in ("compression", "is_spaced", "own_kind")
+)
 # They say how a folder on S3 is reached.
 S3_OPTIONS = ("endpoint", "region", "access_key", "secret_key", "session_token")
 
@@ -62,16 +65,17 @@ def file_options(name: str, given: Mapping[str, Any]) -> FileOptions:
     _check_s3(given)
     chosen = {key: _checked(key, value) for key, value in given.items() if value is not None and key not in S3_OPTIONS}
     kind = chosen.pop("format", extension)
-    if kind in _UNREAD:
+    formats = {own: own for own in format_names()} | _ALIASES
+    if kind in _UNREAD and kind not in formats:
         raise ValueError(f"{kind} files are not supported; save {name} as CSV")
-    if "format" in given and kind not in _FORMATS:
-        raise ValueError(f"unknown format {kind!r}; {suggest(kind, _FORMATS)}")
+    if "format" in given and kind not in formats:
+        raise ValueError(f"unknown format {kind!r}; {suggest(kind, formats)}")
     if kind in _DELIMITERS:
         chosen.setdefault("delimiter", _DELIMITERS[kind])
     if len(chosen.get("delimiter", "")) == 2:
         chosen |= {"delimiter": chosen["delimiter"][0], "is_spaced": True}
-    options = FileOptions(_FORMATS.get(kind, "csv"), compression, **chosen)
-    if options.format in ("parquet", "xlsx") and compression:
+    options = FileOptions(formats.get(kind, "csv"), compression, **chosen)
+    if compression and options.kind.compresses_itself:
         raise ValueError(f"{options.format} compresses itself; drop .{extensions[-1]} from {name}")
     if options.thousands and options.thousands == options.decimal:
         raise ValueError('"decimal" and "thousands" must differ')
@@ -94,6 +98,8 @@ def _checked(key: str, value: Any) -> Any:
         if not valid:
             raise ValueError(f'"{key}" must be {what}, not {value!r}')
 
+    if isinstance(value, Format):
+        return value
     if key not in OPTIONS:
         raise ValueError(f"unknown file option {key!r}; {suggest(key, OPTIONS + S3_OPTIONS)}")
     if key in ("header", "escape_formulas"):

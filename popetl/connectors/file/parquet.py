@@ -12,18 +12,12 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from popetl.connectors.base import Batch, batch_bytes
+from popetl.connectors.columnar import column_of, plain_array
 from popetl.connectors.file.reading import File, Part, Reader
-from popetl.model import types
 from popetl.model.errors import StepError
 from popetl.model.schema import Column
-from popetl.model.types import DataType, Quirk
-from popetl.values.arrow import type_of
-from popetl.values.convert import convert
-from popetl.values.json import json_values
-from popetl.values.text import to_hex
 
 _MOST_ROWS = 65_536
-_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 @contextmanager
@@ -62,7 +56,7 @@ class ParquetReader(Reader):
                 for name in self._int96.intersection(names):
                     self._require_microseconds(opened, group, name)
                 for data in opened.iter_batches(_batch_rows(opened, group, names), [group], names, use_threads=False):
-                    arrays = [_plain(data.column(name)) for name in names]
+                    arrays = [plain_array(data.column(name)) for name in names]
                     yield Batch(pa.record_batch(arrays, names), partial(_locate, self.file.name, first))
                     first += len(data)
 
@@ -88,25 +82,3 @@ def _batch_rows(opened: parquet.ParquetFile, group: int, names: list[str]) -> in
 
 def _locate(name: str, first: int, row: int) -> str:
     return f"row {first + row + 1} of {name}"
-
-
-def column_of(field: pa.Field) -> Column:
-    return Column(field.name, _type(field.type), field.nullable)
-
-
-def _type(arrow: pa.DataType) -> DataType:
-    if isinstance(arrow, pa.UuidType):
-        return types.UUID
-    if isinstance(arrow, pa.JsonType):
-        return types.JSON.with_quirks(Quirk.UNCHECKED)
-    found = type_of(getattr(arrow, "storage_type", arrow))
-    return types.TEXT if found in (types.UNKNOWN, types.OTHER) else found
-
-
-def _plain(array: pa.Array) -> pa.Array:
-    if isinstance(array.type, pa.UuidType):
-        return convert(to_hex(array.storage.cast(pa.binary())), types.TEXT, types.UUID)
-    array = getattr(array, "storage", array)
-    if pa.types.is_duration(array.type):
-        return pc.binary_join_element_wise(array.cast(pa.string()), _UNITS[array.type.unit], " ")
-    return json_values(array) if pa.types.is_nested(array.type) else array

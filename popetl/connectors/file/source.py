@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popetl.connectors.base import Batch, Connector, Estimate, Slice, Source, Version
+from popetl.connectors.base import BATCH_BYTES, Batch, Connector, Estimate, InputFile, Slice, Source, Version
 from popetl.connectors.file.blocks import Block
 from popetl.connectors.file.delimited import DelimitedReader
 from popetl.connectors.file.inference import (
@@ -40,23 +43,6 @@ from popetl.values.text import matches
 
 _USUAL_COMPRESSION = 4
 _GLANCE_ROWS = 1000
-
-
-def open_reader(file: File) -> Reader:
-    """Raises EOFError for delimited text or a sheet that has not even a header."""
-    if file.options.format == "parquet":
-        from popetl.connectors.file.parquet import ParquetReader
-
-        return ParquetReader(file)
-    if file.options.format == "xlsx":
-        from popetl.connectors.file.xlsx.reader import XlsxReader
-
-        return XlsxReader(file)
-    if file.options.format == "csv":
-        return DelimitedReader(file)
-    from popetl.connectors.file.jsonrows import JsonReader
-
-    return JsonReader(file)
 
 
 @dataclass(frozen=True)
@@ -118,11 +104,13 @@ class FileSource(Source):
         files = _matching(endpoint)
         for file in files:
             try:
-                self._readers.append(open_reader(file))
+                self._readers.append(file.options.kind.reader(file))
                 self.warnings += self._readers[-1].warnings
             except EOFError:
                 self.warnings.append(f"{file.name} is empty")
         self._options = files[0].options
+        # Those whose rows are loaded.
+        self._picked = self._readers
         if not self._readers and self._options.header:
             cure = 'lower "skip_rows"' if self._options.skip_rows else "export it again"
             raise StepError(f"{files[0].name} is empty, without even a header; {cure}")
@@ -280,22 +268,34 @@ class FileSource(Source):
         return FileSlice(pieces, tuple(Column(name, types.TEXT) for name in names), {}).batches()
 
     @cached_property
+    def _filled(self) -> list[Reader]:
+        """A file that is yet to be written is no input."""
+        return [reader for reader in self._readers if reader.file.location.size()]
+
+    def files(self) -> Sequence[InputFile]:
+        files = (reader.file for reader in self._filled)
+        return [InputFile(os.path.normpath(f.name), f.location.stamp(), partial(_content, f)) for f in files]
+
+    def pick(self, wanted: pa.Array) -> None:
+        self._picked = list(compress(self._filled, wanted.to_pylist()))
+
+    @cached_property
     def _sizes(self) -> list[int]:
-        return [_unpacked_size(reader.file) for reader in self._readers]
+        return [_unpacked_size(reader.file) for reader in self._picked]
 
     def version(self) -> Version:
-        files = (reader.file for reader in self._readers)
+        files = (reader.file for reader in self._picked)
         return Version(repr([(str(f.location), f.location.mark(), f.options) for f in files]), sum(self._sizes))
 
     def estimate(self, columns: Sequence[Column]) -> Estimate:
-        rows = [reader.rows() for reader in self._readers]
+        rows = [reader.rows() for reader in self._picked]
         return Estimate(sum(self._sizes), None if None in rows else sum(filter(None, rows)))
 
     def cut(self, columns: Sequence[Column], parts: int) -> Sequence[Slice]:
         share = max(sum(self._sizes) / parts, 1)
         groups: list[list[tuple[Reader, Part]]] = [[]]
         filled = 0.0
-        for reader, size in zip(self._readers, self._sizes, strict=True):
+        for reader, size in zip(self._picked, self._sizes, strict=True):
             pieces = reader.parts(max(round(size / share), 1))
             for part in pieces:
                 if filled > share / 2 and parts > 1:
@@ -306,8 +306,16 @@ class FileSource(Source):
         return [FileSlice(tuple(group), tuple(columns), self._spellings) for group in groups]
 
 
+def _content(file: File) -> bytes:
+    digest = hashlib.sha256()
+    with file.reporting(), file.location.open() as stored:
+        while block := stored.read(8 * BATCH_BYTES):
+            digest.update(block)
+    return digest.digest()
+
+
 def _unpacked_size(file: File) -> int:
-    is_packed = file.options.compression or file.options.format == "parquet"
+    is_packed = file.options.compression or file.options.kind.compresses_itself
     return (file.location.size() or 0) * (_USUAL_COMPRESSION if is_packed else 1)
 
 

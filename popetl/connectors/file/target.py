@@ -13,10 +13,7 @@ from popetl.connectors.file.location import folder_of
 from popetl.connectors.file.manifest import Manifest
 from popetl.connectors.file.options import file_options
 from popetl.connectors.file.reading import File, Reader
-from popetl.connectors.file.source import open_reader
-from popetl.connectors.file.writers import WRITERS, WriterClass, parquet_field
 from popetl.dialects.base import Dialect
-from popetl.dialects.file import PARQUET, TEXT_FILE
 from popetl.model.endpoints import Endpoint
 from popetl.model.errors import StepError
 from popetl.model.schema import Schema
@@ -35,7 +32,7 @@ class FileTarget(Target):
 
     @property
     def dialect(self) -> Dialect:
-        return PARQUET if self.file.options.format == "parquet" else TEXT_FILE
+        return self.file.options.kind.dialect
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -62,7 +59,7 @@ class FileTarget(Target):
 
     def _reader(self) -> Reader | None:
         with suppress(EOFError):
-            return open_reader(self.file) if self.exists else None
+            return self.file.options.kind.reader(self.file) if self.exists else None
         return None
 
     def describe(self, *, keeping_rows: bool = True) -> Schema | None:
@@ -85,26 +82,10 @@ class FileTarget(Target):
         return self.manifest.read()
 
     def read_back(self, schema: Schema) -> Schema:
-        if self.file.options.format != "parquet":
-            return Schema(tuple(replace(column, nullable=True) for column in schema.columns))
-        from popetl.connectors.file.parquet import column_of
-
-        return Schema(tuple(column_of(parquet_field(column)) for column in schema.columns))
+        return Schema(tuple(map(self.file.options.kind.read_back, schema.columns)))
 
     def begin(self, write: Write) -> Load:
         return FileLoad(self, write)
-
-
-def _writer_class(file: File) -> WriterClass:
-    if file.options.format != "xlsx":
-        return WRITERS[file.options.format]
-    from popetl.connectors.file.xlsx.writer import XlsxWriter, require_own
-
-    if file.location.name.lower().endswith(".xlsm"):
-        raise StepError(f"popetl writes no macros, so name {file.name} .xlsx")
-    if file.location.size():
-        require_own(file)
-    return XlsxWriter
 
 
 class FileLoad(Load, Writer):
@@ -124,7 +105,7 @@ class FileLoad(Load, Writer):
         self._last_seq = write.last_seq
         try:
             with target.writing():
-                self._writer = _writer_class(file)(self._draft, file.options, self._columns, kept)
+                self._writer = file.options.kind.writer(file)(self._draft, file.options, self._columns, kept)
         except BaseException:
             self._draft.unlink(missing_ok=True)
             raise

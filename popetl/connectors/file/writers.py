@@ -213,9 +213,3 @@ def parquet_field(column: Column) -> pa.Field:
 
 
 WriterClass = Callable[[Path, FileOptions, Sequence[Column], File | None], FileWriter]
-WRITERS: dict[str, WriterClass] = {
-    "csv": DelimitedWriter,
-    "json": JsonWriter,
-    "jsonl": JsonWriter,
-    "parquet": ParquetWriter,
-}

@@ -12,6 +12,7 @@ from pymongo import MongoClient, ReadPreference, WriteConcern, errors, periodic_
 from pymongo.database import Database
 
 from popetl.connectors.base import Connector, Source, Target
+from popetl.connectors.base.inventory import Relation
 from popetl.connectors.mongo.extended import CODEC, Document
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.errors import ConnectionLost, Denied, Interrupted, StepError, Unreachable
@@ -100,6 +101,15 @@ class MongoConnector(Connector):
     def check(self) -> None:
         with self.translating():
             self.reading.list_collection_names(authorizedCollections=True)
+
+    def relations(self) -> list[Relation]:
+        with self.translating():
+            listed = list(self.reading.list_collections(nameOnly=True, authorizedCollections=True))
+        return [
+            Relation(entry["name"], entry["name"], "view" if entry["type"] == "view" else "table")
+            for entry in listed
+            if not entry["name"].startswith("system.")
+        ]
 
     def source(self, endpoint: Endpoint) -> Source:
         from popetl.connectors.mongo.source import MongoSource

@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import groupby
 
 from popetl.connectors.mssql.queries import Query
-from popetl.connectors.sql.catalog import Catalog, Reference, references_from
+from popetl.connectors.sql.catalog import Catalog, Reference, foreign_keys_from, references_from
 from popetl.dialects.mssql import DIALECT
 from popetl.dialects.sql import TableName
 from popetl.model.errors import Denied
-from popetl.model.schema import Column, Index, Schema, match_name
+from popetl.model.schema import Column, ForeignKey, Index, Schema, match_name
 from popetl.model.types import DataType
 
 # An alias type goes by the type beneath it. The server's own have numbers below 256, and 240 is any of .NET's.
@@ -27,6 +27,13 @@ _REFERENCES = """
 SELECT OBJECT_SCHEMA_NAME(parent_object_id), OBJECT_NAME(parent_object_id), constraint_object_id,
   COL_NAME(parent_object_id, parent_column_id), COL_NAME(referenced_object_id, referenced_column_id)
 FROM sys.foreign_key_columns WHERE referenced_object_id = {} ORDER BY 1, 2, 3, constraint_column_id"""
+_FOREIGN_KEYS = """
+SELECT COL_NAME(k.parent_object_id, parent_column_id), COL_NAME(k.referenced_object_id, referenced_column_id), k.name,
+  OBJECT_SCHEMA_NAME(k.referenced_object_id), OBJECT_NAME(k.referenced_object_id),
+  'ON DELETE ' + REPLACE(delete_referential_action_desc, '_', ' '),
+  'ON UPDATE ' + REPLACE(update_referential_action_desc, '_', ' ')
+FROM sys.foreign_keys k JOIN sys.foreign_key_columns part ON part.constraint_object_id = k.object_id
+WHERE k.parent_object_id = {} ORDER BY k.name, constraint_column_id"""
 _BENEATH = """
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_id), OBJECT_NAME(referenced_id) FROM sys.sql_expression_dependencies
 WHERE referencing_id = {} AND referenced_class = 1"""
@@ -106,6 +113,9 @@ class MssqlCatalog(Catalog):
 
     def references(self, table: TableName) -> list[Reference]:
         return references_from(self.connector.rows(_REFERENCES.format(id_of(table))))
+
+    def foreign_keys(self, table: TableName) -> list[ForeignKey]:
+        return foreign_keys_from(table, self.connector.rows(_FOREIGN_KEYS.format(id_of(table))))
 
     def cascades_beneath(self, table: TableName) -> list[str]:
         """The catalog leaves out what the account has no right to, so what cannot be seen is refused."""

@@ -44,6 +44,11 @@ _ROLLBACK = "IF @@TRANCOUNT > 0 ROLLBACK; SET IMPLICIT_TRANSACTIONS OFF"
 
 class MssqlConnector(PyodbcConnector):
     begin_statement = _BEGIN
+    relations_query = (
+        "SELECT SCHEMA_NAME(schema_id), name, CASE type WHEN 'U' THEN 'table' ELSE 'view' END FROM sys.objects "
+        "WHERE type IN ('U', 'V') AND is_ms_shipped = 0"
+    )
+    makes_schemas = True
 
     @property
     def dialect(self) -> Mssql:

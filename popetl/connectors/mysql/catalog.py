@@ -7,12 +7,19 @@ from operator import itemgetter
 
 import mysql.connector
 
-from popetl.connectors.sql.catalog import Catalog, Reference, references_from
+from popetl.connectors.sql.catalog import Catalog, Reference, foreign_keys_from, references_from
 from popetl.dialects.sql import TableName
 from popetl.model.errors import ConnectionLost, StepError
-from popetl.model.schema import Column, Index, Schema, match_name
+from popetl.model.schema import Column, ForeignKey, Index, Schema, match_name
 from popetl.model.types import Kind
 
+_FOREIGN_KEYS = """
+SELECT column_name, referenced_column_name, part.constraint_name, referenced_table_schema, part.referenced_table_name,
+  CONCAT('ON DELETE ', delete_rule), CONCAT('ON UPDATE ', update_rule)
+FROM information_schema.key_column_usage part
+JOIN information_schema.referential_constraints link ON link.constraint_name = part.constraint_name
+WHERE part.table_schema = {0} AND part.table_name = {1} AND link.constraint_schema = {0} AND link.table_name = {1}
+  AND referenced_column_name IS NOT NULL ORDER BY 3, ordinal_position"""
 _BINARY_CHARSET = 63
 # The protocol's types, which come without their sizes, and a type that holds any value of each.
 _ROOMIEST = {
@@ -55,7 +62,9 @@ class MysqlCatalog(Catalog):
         quoted = self.dialect.table(table)
         key: tuple[str, ...] = ()
         indexes = []
-        for (repeats, name), parts in groupby(self.connector.rows(f"SHOW INDEX FROM {quoted}"), itemgetter(1, 2)):
+        rows = self.connector.rows(f"SHOW INDEX FROM {quoted}")
+        listed = (row for row in rows if row[10] not in ("FULLTEXT", "SPATIAL", "VECTOR"))
+        for (repeats, name), parts in groupby(listed, itemgetter(1, 2)):
             columns = tuple(part[4] for part in parts)
             if name == "PRIMARY":
                 key = columns
@@ -123,6 +132,15 @@ class MysqlCatalog(Catalog):
                 f"AND CAST(referenced_table_name AS BINARY) = {name} ORDER BY 1, 2, 3, ordinal_position"
             )
         )
+
+    def foreign_keys(self, table: TableName) -> list[ForeignKey]:
+        query = _FOREIGN_KEYS.format(*map(self.dialect.literal, (table.schema, table.name)))
+        return foreign_keys_from(table, self.connector.rows(query))
+
+    def collations(self, table: TableName) -> dict[str, str]:
+        """By column, if the table exists."""
+        rows = self.connector.rows(f"SHOW FULL COLUMNS FROM {self.dialect.table(table)}") if self.exists(table) else ()
+        return {name: collation or "" for name, _, collation, *_ in rows}
 
     def cascades_beneath(self, table: TableName) -> list[str]:
         definition = self.connector.value(

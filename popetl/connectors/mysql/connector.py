@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
@@ -8,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import mysql.connector
 
-from popetl.connectors.base import Batch, ScriptSession, Source, Target, Writer
+from popetl.connectors.base import Batch, Connector, ScriptSession, Source, Target, Writer
 from popetl.connectors.filelock import scratch_folder
-from popetl.connectors.mysql import reader
+from popetl.connectors.mysql import inventory, reader
 from popetl.connectors.mysql.catalog import MysqlCatalog
 from popetl.connectors.mysql.source import MysqlSource
 from popetl.connectors.mysql.table import MysqlTable
@@ -41,6 +42,8 @@ class MysqlConnector(SqlConnector):
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
         "START TRANSACTION WITH CONSISTENT SNAPSHOT",
     )
+    relations_query = inventory.RELATIONS
+    extras_query = inventory.EXTRAS
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
@@ -111,6 +114,14 @@ class MysqlConnector(SqlConnector):
         count, rows = super()._send(statement)
         # MySQL gives some of its catalog as bytes.
         return count, [tuple(map(_decoded, row)) for row in rows]
+
+    def shares_tables(self, other: Connector) -> bool:
+        if not isinstance(other, MysqlConnector) or self.catalog.schemas("") != other.catalog.schemas(""):
+            return False
+        # Two servers may agree in all that they say of themselves, but never share a lock.
+        name = f"'popetl {uuid.uuid4().hex}'"
+        self.rows(f"SELECT GET_LOCK({name}, 0)")
+        return other.value(f"SELECT IS_USED_LOCK({name})") is not None
 
     def source(self, endpoint: Endpoint) -> Source:
         return MysqlSource(self, endpoint)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from popetl.connectors.base import Write
 from popetl.connectors.filelock import require_lock
 from popetl.connectors.sql.table import SqlTable
+from popetl.dialects.mysql import is_collated
 from popetl.model.errors import Interrupted
 from popetl.model.schema import Column, Schema
 from popetl.model.types import Kind, Quirk
@@ -93,6 +94,22 @@ class MysqlTable(SqlTable):
             return []
         return [f"{self.label} is {self._engine}, which cannot undo a load that fails at its end; InnoDB can"]
 
+    def _collated(self, schema: Schema, key: Sequence[str] = ()) -> Schema:
+        """The text of a foreign key must compare as its parent's does, and that of a new `key` exactly."""
+        collations = dict.fromkeys(key, "")
+        for link in schema.foreign_keys:
+            theirs = self.connector.catalog.collations(self.table.parent_of(link))
+            collations |= zip(link.columns, (theirs.get(name, "") for name in link.parent_columns), strict=True)
+        collated = self.connector.dialect.collated
+        columns = (collated(c, collations[c.name]) if c.name in collations else c for c in schema.columns)
+        return replace(schema, columns=tuple(columns))
+
+    def creation(self, schema: Schema) -> list[str]:
+        return super().creation(self._collated(schema))
+
+    def evolution(self, existing: Schema, evolved: Schema) -> list[str]:
+        return super().evolution(existing, self._collated(evolved, () if existing.primary_key else evolved.primary_key))
+
     def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]:
         lines = [line.strip().rstrip(",") for line in self.connector.catalog.definition(self.quoted).split("\n")]
         existing = self.describe()
@@ -109,18 +126,17 @@ class MysqlTable(SqlTable):
                 rest = " NULL" + rest.removeprefix(" NOT NULL")
             was = existing[column.name].type
             keeps_charset = was.kind is column.type.kind and was.unicode == column.type.unicode
-            charset = old_type[1] if keeps_charset else " CHARACTER SET utf8mb4" * (column.type.kind is Kind.TEXT)
+            charset = old_type[1] if keeps_charset and not is_collated(column) else _charset(column)
             actions.append(f"MODIFY {name} {column.type.native}{charset}{rest}")
         for column in added:
-            charset = " CHARACTER SET utf8mb4" * (column.type.kind is Kind.TEXT)
-            actions.append(f"ADD COLUMN {self.dialect.quote(column.name)} {column.type.native}{charset} NULL")
+            actions.append(f"ADD COLUMN {self.dialect.quote(column.name)} {column.type.native}{_charset(column)} NULL")
         return [f"ALTER TABLE {self.quoted}\n  " + ",\n  ".join(actions)]
 
     def archiving(self, archive: str, schema: Schema) -> list[str]:
         """DDL commits, but one RENAME moves both tables or neither."""
         dialect, new = self.dialect, self.table.sibling(f"{self.stage_prefix}new")
         return [
-            dialect.create_table(new, schema),
+            dialect.create_table(new, self._collated(schema)),
             *(dialect.create_index(new, index, schema) for index in schema.indexes),
             f"RENAME TABLE {self.quoted} TO {dialect.table(self.table.sibling(archive))}, "
             f"{dialect.table(new)} TO {self.quoted}",
@@ -141,3 +157,7 @@ class MysqlTable(SqlTable):
                 for reference in self.connector.catalog.references(self.table)
             ),
         ]
+
+
+def _charset(column: Column) -> str:
+    return " CHARACTER SET utf8mb4" * (column.type.kind is Kind.TEXT and not is_collated(column))

@@ -60,6 +60,10 @@ class OdbcConnector(PyodbcConnector):
     def catalog(self) -> OdbcCatalog:
         return OdbcCatalog(self)
 
+    def listing(self) -> list[Any]:
+        with self.translating(), self.cursor() as cursor:
+            return [row[1:4] for row in cursor.tables(schema="%", tableType="TABLE,VIEW")]
+
     def source(self, endpoint: Endpoint) -> Source:
         return OdbcSource(self, endpoint)
 

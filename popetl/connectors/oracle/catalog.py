@@ -8,11 +8,11 @@ from typing import Any
 
 import oracledb
 
-from popetl.connectors.sql.catalog import Catalog, Reference, references_from
+from popetl.connectors.sql.catalog import Catalog, Reference, foreign_keys_from, references_from
 from popetl.dialects.oracle import DIALECT, folded
 from popetl.dialects.sql import TableName
 from popetl.model.errors import StepError
-from popetl.model.schema import Column, Index, Schema, match_name
+from popetl.model.schema import Column, ForeignKey, Index, Schema, match_name
 
 _TABLES = "SELECT object_name FROM all_objects WHERE owner = {0} AND object_type IN ('TABLE', 'VIEW')"
 _COLUMNS = """
@@ -33,13 +33,18 @@ WHERE i.table_owner = {0} AND i.table_name = {1} AND i.index_type <> 'DOMAIN'
 ORDER BY i.owner, i.index_name, c.column_position"""
 # An index on a zoned or a descending column is listed as one on an expression.
 _INDEXED_COLUMN = re.compile(r'(?:SYS_EXTRACT_UTC\()?"([^"]+)"\)?')
-_REFERENCES = """
-SELECT f.owner, f.table_name, f.constraint_name, c.column_name, p.column_name FROM all_constraints k
+_LINKS = """
+FROM all_constraints k
 JOIN all_constraints f ON f.r_owner = k.owner AND f.r_constraint_name = k.constraint_name
 JOIN all_cons_columns c ON c.owner = f.owner AND c.constraint_name = f.constraint_name
 JOIN all_cons_columns p ON p.owner = k.owner AND p.constraint_name = k.constraint_name AND p.position = c.position
-WHERE k.owner = {0} AND k.table_name = {1} AND f.constraint_type = 'R' AND f.status = 'ENABLED'
-ORDER BY f.owner, f.table_name, f.constraint_name, c.position"""
+WHERE f.constraint_type = 'R' AND f.status = 'ENABLED'"""
+_REFERENCES = f"""
+SELECT f.owner, f.table_name, f.constraint_name, c.column_name, p.column_name {_LINKS}
+  AND k.owner = {{0}} AND k.table_name = {{1}} ORDER BY f.owner, f.table_name, f.constraint_name, c.position"""
+_FOREIGN_KEYS = f"""
+SELECT c.column_name, p.column_name, f.constraint_name, k.owner, k.table_name, 'ON DELETE ' || f.delete_rule {_LINKS}
+  AND f.owner = {{0}} AND f.table_name = {{1}} ORDER BY f.constraint_name, c.position"""
 _BENEATH = """
 SELECT referenced_owner, referenced_name FROM all_dependencies
 WHERE owner = {0} AND name = {1} AND type IN ('VIEW', 'SYNONYM') AND referenced_type IN ('TABLE', 'VIEW', 'SYNONYM')"""
@@ -130,6 +135,9 @@ class OracleCatalog(Catalog):
 
     def references(self, table: TableName) -> list[Reference]:
         return references_from(self.about(_REFERENCES, table))
+
+    def foreign_keys(self, table: TableName) -> list[ForeignKey]:
+        return foreign_keys_from(table, self.about(_FOREIGN_KEYS, table))
 
     def cascades_beneath(self, table: TableName) -> list[str]:
         children = []

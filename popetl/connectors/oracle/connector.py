@@ -38,6 +38,10 @@ class OracleConnector(SqlConnector):
     ping = "SELECT 1 FROM dual"
     # Even a query opens a transaction if it crosses a database link.
     snapshot_statements = ("ROLLBACK", "SET TRANSACTION READ ONLY")
+    relations_query = (
+        "SELECT owner, object_name, object_type FROM all_objects WHERE object_type IN ('TABLE', 'VIEW') "
+        "AND oracle_maintained = 'N' AND secondary = 'N' AND generated = 'N' AND object_name NOT LIKE 'BIN$%'"
+    )
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)

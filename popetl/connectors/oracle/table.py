@@ -187,6 +187,10 @@ def _folded(schema: Schema, kept: Sequence[str] = ()) -> Schema:
         ),
         stored(schema.primary_key),
         tuple(replace(index, columns=stored(index.columns)) for index in schema.indexes),
+        foreign_keys=tuple(
+            replace(key, columns=stored(key.columns), parent_columns=tuple(map(folded, key.parent_columns)))
+            for key in schema.foreign_keys
+        ),
     )
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import psycopg
 
-from popetl.connectors.sql.catalog import Catalog, Reference, references_from
+from popetl.connectors.sql.catalog import Catalog, Reference, foreign_keys_from, references_from
 from popetl.dialects.postgres import DIALECT
 from popetl.dialects.sql import TableName
 from popetl.model.errors import StepError
-from popetl.model.schema import Column, Index, Schema, match_name
+from popetl.model.schema import Column, ForeignKey, Index, Schema, match_name
 
 # Takes rows of (at, name, type, modifier, required, filled, generated), and looks through domains.
 _COLUMNS = """
@@ -25,18 +25,27 @@ _INDEXES = """
 SELECT indisprimary, indisunique, ARRAY(
   SELECT attname::text FROM unnest(indkey) WITH ORDINALITY AS part (number, at)
   JOIN pg_attribute ON attrelid = indrelid AND attnum = number WHERE at <= indnkeyatts ORDER BY at)
-FROM pg_index WHERE indrelid = {} AND indexprs IS NULL AND indpred IS NULL AND indisvalid ORDER BY indexrelid"""
-_REFERENCES = """
-SELECT nspname, relname, conname, child.attname, parent.attname
+FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid JOIN pg_am ON pg_am.oid = relam
+WHERE indrelid = {} AND indexprs IS NULL AND indpred IS NULL AND indisvalid AND amname IN ('btree', 'hash')
+ORDER BY indexrelid"""
+# Each column of each foreign key, with one of its two tables.
+_LINKS = """
 FROM pg_constraint
-JOIN pg_class ON pg_class.oid = conrelid
+JOIN pg_class ON pg_class.oid = {}
 JOIN pg_namespace ON pg_namespace.oid = relnamespace
 CROSS JOIN unnest(conkey, confkey) WITH ORDINALITY AS part (own, theirs, at)
 JOIN pg_attribute AS child ON child.attrelid = conrelid AND child.attnum = own
 JOIN pg_attribute AS parent ON parent.attrelid = confrelid AND parent.attnum = theirs
-WHERE contype = 'f' AND confrelid = {} ORDER BY 1, 2, 3, at"""
-
-
+WHERE contype = 'f'"""
+_REFERENCES = f"""
+SELECT nspname, relname, conname, child.attname, parent.attname {_LINKS.format("conrelid")}
+  AND confrelid = {{}} ORDER BY 1, 2, 3, at"""
+_RULE = "CASE {} WHEN 'c' THEN 'CASCADE' WHEN 'n' THEN 'SET NULL' WHEN 'd' THEN 'SET DEFAULT' END"
+_FOREIGN_KEYS = f"""
+SELECT child.attname, parent.attname, conname, nspname, relname,
+  'ON DELETE ' || {_RULE.format("confdeltype")}, 'ON UPDATE ' || {_RULE.format("confupdtype")},
+  CASE WHEN condeferred THEN 'DEFERRABLE INITIALLY DEFERRED' WHEN condeferrable THEN 'DEFERRABLE' END
+{_LINKS.format("confrelid")} AND conparentid = 0 AND conrelid = {{}} ORDER BY conname, at"""
 _CASCADES = """
 WITH RECURSIVE links (above, below) AS (
   SELECT inhparent, inhrelid FROM pg_inherits
@@ -119,6 +128,9 @@ class PostgresCatalog(Catalog):
 
     def references(self, table: TableName) -> list[Reference]:
         return references_from(self.connector.rows(_REFERENCES.format(oid_of(table))))
+
+    def foreign_keys(self, table: TableName) -> list[ForeignKey]:
+        return foreign_keys_from(table, self.connector.rows(_FOREIGN_KEYS.format(oid_of(table))))
 
     def cascades_beneath(self, table: TableName) -> list[str]:
         oid = oid_of(table)

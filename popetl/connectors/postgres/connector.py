@@ -7,8 +7,8 @@ from typing import Any
 
 import psycopg
 
-from popetl.connectors.base import Batch, ScriptSession, Source, Target, Writer
-from popetl.connectors.postgres import reader
+from popetl.connectors.base import Batch, Connector, ScriptSession, Source, Target, Writer
+from popetl.connectors.postgres import inventory, reader
 from popetl.connectors.postgres.catalog import PostgresCatalog
 from popetl.connectors.postgres.source import PostgresSource
 from popetl.connectors.postgres.table import PostgresTable
@@ -45,6 +45,9 @@ class PostgresConnector(SqlConnector):
     undoes_rows = True
     driver_errors = (psycopg.Error,)
     snapshot_statements = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)
+    relations_query = inventory.RELATIONS
+    extras_query = inventory.EXTRAS
+    makes_schemas = True
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
@@ -95,6 +98,12 @@ class PostgresConnector(SqlConnector):
         if state.startswith(_PASSING_STATES) or error.diag.source_function == "ImportSnapshot":
             return ConnectionLost(message)
         return Denied(message) if state == "42501" else StepError(message).about_a_row(state.startswith(_ROW_STATES))
+
+    def shares_tables(self, other: Connector) -> bool:
+        if not isinstance(other, PostgresConnector):
+            return False
+        which = "SELECT extract(epoch FROM pg_postmaster_start_time()), current_database()"
+        return self.rows(which) == other.rows(which)
 
     def source(self, endpoint: Endpoint) -> Source:
         return PostgresSource(self, endpoint)

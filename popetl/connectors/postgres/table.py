@@ -28,6 +28,7 @@ FROM pg_class, aclexplode(relacl) WHERE pg_class.oid = {} AND grantee <> relowne
 
 class PostgresTable(SqlTable):
     shared_stage = "UNLOGGED TABLE"
+    links_late = True
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -95,8 +96,7 @@ class PostgresTable(SqlTable):
         return [turn, f"CREATE SCHEMA IF NOT EXISTS {namespace}", *super().creation(schema)]
 
     def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]:
-        existing = self.describe()
-        assert existing is not None
+        existing = self.describe() or schema  # a dry run has not made it
         actions = []
         for column in changed:
             name, old, spelling = self.dialect.quote(column.name), existing[column.name], column.type.native

@@ -13,15 +13,13 @@ import pyarrow.compute as pc
 from popetl.connectors.base import Writer
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.connectors.sql.rows import tab_lines
+from popetl.dialects.postgres import SENT_AS_TEXT
 from popetl.dialects.sql import TableName
 from popetl.model.errors import Misfit
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Kind
 from popetl.values.arrow import arrow_type
 from popetl.values.text import from_hex, to_text
-
-# Types whose binary form is not the one that their kind suggests.
-_TEXT_ONLY = ("money", "oid", "name")
 
 
 class PostgresWriter(Writer):
@@ -66,7 +64,7 @@ class PostgresWriter(Writer):
 
 def _binary_form(array: pa.Array, target: DataType) -> pa.Array | None:
     """The array that pgpq encodes as exactly this type. Binary COPY itself checks nothing."""
-    if target.dialect != "postgres" or target.kind is Kind.OTHER or target.native in _TEXT_ONLY:
+    if target.dialect != "postgres" or target.kind is Kind.OTHER or target.native in SENT_AS_TEXT:
         return None
     if target.kind is Kind.UUID:
         return from_hex(pc.replace_substring(array, "-", ""))

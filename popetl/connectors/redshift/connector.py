@@ -33,6 +33,7 @@ class RedshiftConnector(SqlConnector):
     driver_errors = (psycopg.Error,)
     # Every level is a snapshot here.
     snapshot_statements = ("BEGIN ISOLATION LEVEL REPEATABLE READ",)
+    makes_schemas = True
 
     @property
     def dialect(self) -> Redshift:

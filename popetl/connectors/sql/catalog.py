@@ -11,7 +11,7 @@ from typing import Any
 
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.dialects.sql import TableName
-from popetl.model.schema import Schema, match_name
+from popetl.model.schema import ForeignKey, Schema, match_name
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,15 @@ class Catalog(ABC):
     def references(self, table: TableName) -> list[Reference]:
         """The foreign keys that refer to the table."""
 
+    def foreign_keys(self, table: TableName) -> list[ForeignKey]:
+        """The table's own. Found this way they lack names and actions, and those to other schemas."""
+        return [
+            ForeignKey(reference.child_columns, parent, reference.parent_columns)
+            for parent in self.tables(table.schema)
+            for reference in self.references(table.sibling(parent))
+            if reference.child == table
+        ]
+
     def cascades_beneath(self, table: TableName) -> list[str]:
         """The tables that a DELETE here could change through a foreign key to a partition, or to a view's table."""
         return []
@@ -71,3 +80,13 @@ def references_from(rows: Iterable[Any]) -> list[Reference]:
         *_, child_columns, parent_columns = zip(*parts, strict=True)
         references.append(Reference(TableName(schema, table), child_columns, parent_columns))
     return references
+
+
+def foreign_keys_from(table: TableName, rows: Iterable[Any]) -> list[ForeignKey]:
+    """From rows, in order, of its column, the parent's, the constraint, the parent's schema and name, and clauses."""
+    keys = []
+    for (name, schema, parent, *clauses), parts in groupby(rows, key=lambda row: tuple(row[2:])):
+        columns, parent_columns, *_ = zip(*parts, strict=True)
+        actions = tuple(clause for clause in clauses if clause and not clause.endswith(("NO ACTION", "RESTRICT")))
+        keys.append(ForeignKey(columns, parent, parent_columns, schema * (schema != table.schema), actions, str(name)))
+    return keys

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import logging
+import re
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from popetl.connectors.base import Batch, Connector, Writer
+from popetl.connectors.base.inventory import Extra, Relation
 from popetl.dialects.sql import SqlDialect, TableName, where
 from popetl.model.endpoints import Connection
-from popetl.model.errors import ConnectionLost, Locked, StepError, Unreachable
+from popetl.model.errors import ConnectionLost, Denied, Locked, StepError, Unreachable
 from popetl.model.schema import Column
 
 if TYPE_CHECKING:
     from popetl.connectors.sql.catalog import Catalog
 
 log = logging.getLogger("popetl")
+_SERVERS_SCHEMAS = re.compile(r"(?i)information_schema|sys|pg_.*")
+# By what servers say when they refuse a session.
+_CURES = {
+    r"(?i)password|authenticat|login failed|ORA-01017|role .* does not exist": "check its user and password",
+    r"(?i)database .* does not exist|unknown database|cannot open database": "check the name, or create the database",
+}
 
 
 class SqlConnector(Connector):
@@ -29,6 +37,11 @@ class SqlConnector(Connector):
     snapshot_statements: ClassVar[tuple[str, ...]]
     # It has SAVEPOINT, and its `failure` tells which errors are about a row.
     undoes_rows: ClassVar[bool] = False
+    # Rows of schema, name and kind; and rows of the fields of an Extra.
+    relations_query: ClassVar[str] = "SELECT table_schema, table_name, table_type FROM information_schema.tables"
+    extras_query: ClassVar[str] = ""
+    # A schema is a part of the database, and is made with its first table.
+    makes_schemas: ClassVar[bool] = False
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
@@ -96,7 +109,9 @@ class SqlConnector(Connector):
             if isinstance(failure, Locked):
                 raise failure from None
             kind = Unreachable if isinstance(failure, ConnectionLost) else StepError
-            raise kind(f"cannot connect to {self.connection.name!r}: {failure}") from None
+            cures = [cure for said, cure in _CURES.items() if re.search(said, str(failure))]
+            cures += ["check its host and port, and that the server runs"] * (kind is Unreachable)
+            raise kind("; ".join([f"cannot connect to {self.connection.name!r}: {failure}", *cures[:1]])) from None
 
     @property
     def session(self) -> Any:
@@ -109,12 +124,36 @@ class SqlConnector(Connector):
     def check(self) -> None:
         self.rows(self.ping)
 
+    def listing(self) -> list[Any]:
+        return self.rows(self.relations_query)
+
+    def relations(self) -> list[Relation] | None:
+        path = self.catalog.schemas("")
+        kinds = {(schema or "", name): kind for schema, name, kind in self.listing()}
+        relations = []
+        for (schema, name), kind in kinds.items():
+            is_elsewhere = any(path) and schema != next((first for first in path if (first, name) in kinds), None)
+            if not (is_elsewhere and _SERVERS_SCHEMAS.fullmatch(schema)):
+                written = _written(schema, name) if is_elsewhere else _written(name)
+                relations.append(Relation(written, name, kind.lower().removeprefix("base "), schema, is_elsewhere))
+        return relations
+
+    def extras(self) -> list[Extra] | None:
+        return [Extra(*row) for row in self.rows(self.extras_query)] if self.extras_query else None
+
+    def object_for(self, relation: Relation) -> str:
+        if relation.is_elsewhere and self.makes_schemas:
+            return _written(relation.schema, relation.name)
+        return _written(super().object_for(relation))
+
     @contextmanager
     def translating(self) -> Iterator[None]:
         try:
             yield
         except self.driver_errors as error:
-            raise self.failure(error) from None
+            if isinstance(failure := self.failure(error), Denied):
+                failure.args = (f"{failure}; grant that to the account of {self.connection.name!r}, or use another",)
+            raise failure from None
 
     def _send(self, statement: str) -> tuple[int, list[Any]]:
         cursor = self.session.cursor()
@@ -181,3 +220,8 @@ class SqlConnector(Connector):
         if session is not None:
             with suppress(*self.driver_errors):
                 session.close()
+
+
+def _written(*names: str) -> str:
+    """What `parse_table` reads as these names."""
+    return ".".join('"' + name.replace('"', '""') + '"' if re.search(r'[."`\[]', name) else name for name in names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from popetl.connectors.base import Connector, Counts, Journal, Load, Sink, Write, Writer
@@ -101,6 +101,13 @@ class SqlLoad(Load):
                 self._deleted = self._connector.execute(f"DELETE FROM {self._table.quoted}")
 
     def apply(self, rows: int) -> Counts:
+        counts, structure = self._publish(rows), self._write.structure
+        if late := self._write.late_keys:
+            for statement in self._table.evolution(structure, replace(structure, foreign_keys=late)):
+                self._connector.execute(statement)
+        return counts
+
+    def _publish(self, rows: int) -> Counts:
         if self._stage and self._stage.journal and not self._stage.journal.is_true(self._connector):
             self._stage.outlives_load = False
             raise StepError("the staged rows are not those that were written; load again")

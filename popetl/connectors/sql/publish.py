@@ -34,9 +34,11 @@ class Publisher:
         self._references = references
         self._schema = write.structure
         self._columns = {column.name: column for column in write.columns}
-        self._merge = write.merge or Merge(keys=self._referenced_key())
-        self._keys = [self._columns[name] for name in self._merge.keys]
-        self._compared = [c for c in write.columns if c.name not in (*self._merge.keys, *write.volatile)]
+        self._merge_on(write.merge or Merge(keys=self._referenced_key()))
+        # Others refer to the `seq`, which a row keeps if it can be known again.
+        self._keeps_numbers = bool(references and write.known_by and not self._keys and table.has_rows(anywhere=True))
+        if self._keeps_numbers:
+            self._merge_on(Merge(keys=write.known_by))
         self._scope = [
             users_condition(write.where),
             self._dialect.within(write.window) if write.window else "",
@@ -46,6 +48,11 @@ class Publisher:
         self._staged = ""
         # Of the staged rows, those that are to be brought in now.
         self._piece: list[str] = []
+
+    def _merge_on(self, merge: Merge) -> None:
+        self._merge = merge
+        self._keys = [self._columns[name] for name in merge.keys]
+        self._compared = [c for c in self._write.columns if c.name not in (*merge.keys, *self._write.volatile)]
 
     def _referenced_key(self) -> tuple[str, ...]:
         """Replacing rows that others refer to is a merge on the key that they use."""
@@ -113,6 +120,9 @@ class Publisher:
         if not self._keys:
             return
         repeated = stage.repeated_key(self._keys)
+        if repeated and self._keeps_numbers:
+            self._merge_on(Merge(keys=tuple(name for name in self._columns if name not in self._write.volatile)))
+            repeated = stage.repeated_key(self._keys)
         if repeated and self._write.merge:
             stage.collapse(self._keys, self._compared, self._columns.get(self._merge.order_by))
             repeated = stage.repeated_key(self._keys)
@@ -185,7 +195,8 @@ class Publisher:
     def _candidates(self) -> list[str]:
         """The target's rows that an incoming one may match: any, if the key is unique in the whole table."""
         key = self._schema.primary_key
-        unique = not self._write.merge or (key and set(key) <= set(self._merge.keys))
+        is_referenced = not self._write.merge and not self._keeps_numbers
+        unique = is_referenced or (key and set(key) <= set(self._merge.keys))
         return self._current + ([] if unique else self._scope)
 
     def _upsert(self, rows: int) -> tuple[int, int, int]:

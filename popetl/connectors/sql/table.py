@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from popetl.connectors.base import Load, Table, Write
@@ -15,7 +17,7 @@ from popetl.connectors.sql.stage import Stage
 from popetl.connectors.sql.state import StateStore
 from popetl.dialects.sql import SqlDialect, TableName, users_condition, where
 from popetl.model.endpoints import Endpoint
-from popetl.model.schema import Column, Index, Schema
+from popetl.model.schema import Column, ForeignKey, Index, Schema, match_name
 from popetl.model.state import TargetState
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ class SqlTable(Table):
     shared_stage: ClassVar[str] = "TABLE"
     # The column that numbers staged rows as they arrived, where ROW_NUMBER() alone would not keep their order.
     arrival: ClassVar[str] = ""
+    # It takes keys only as it is made, so `column_changes` adds them, by making it again.
+    remakes_for_keys: ClassVar[bool] = False
 
     def __init__(self, connector: SqlConnector, endpoint: Endpoint) -> None:
         self.connector = connector
@@ -180,8 +184,7 @@ class SqlTable(Table):
         return [self.dialect.create_index(self.table, index, schema) for index in indexes]
 
     def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]:
-        existing = self.describe()
-        assert existing is not None
+        existing = self.describe() or schema  # a dry run has not made it
         actions = []
         for column in changed:
             name, old = self.dialect.quote(column.name), existing[column.name]
@@ -203,10 +206,38 @@ class SqlTable(Table):
         known = len(existing.columns)
         changed = [new for old, new in zip(existing.columns, evolved.columns, strict=False) if old is not new]
         added = evolved.columns[known:]
+        keys = self.new_keys(existing, evolved)
+        changes_columns = changed or added or (keys and self.remakes_for_keys)
         return [
-            *(self.column_changes(changed, added, evolved) if changed or added else ()),
+            *(self.column_changes(changed, added, evolved) if changes_columns else ()),
             *self.indexing(evolved.indexes[len(existing.indexes) :], evolved),
+            *(f"ALTER TABLE {self.quoted} ADD {key}" for key in keys if not self.remakes_for_keys),
         ]
+
+    def new_keys(self, existing: Schema, evolved: Schema) -> list[str]:
+        return self.dialect.keys(self.table, replace(evolved, primary_key=()) if existing.primary_key else evolved)
+
+    def foreign_keys(self) -> list[ForeignKey]:
+        return self.connector.catalog.foreign_keys(self.table)
+
+    def foreign_key(
+        self,
+        columns: Sequence[str],
+        parent: str,
+        structure: Schema,
+        parent_columns: Sequence[str],
+        actions: Sequence[str] = (),
+    ) -> ForeignKey | None:
+        dialect, key = self.dialect, tuple(match_name(name, structure.names) or name for name in parent_columns)
+        referable = structure if dialect.refers_to_indexes else replace(structure, indexes=())
+        if not (dialect.declares_foreign_keys and referable.has_index(Index(key, unique=True))):
+            return None
+        table = self.connector.catalog.resolve(parent)
+        possible = tuple(action for action in actions if re.fullmatch(dialect.key_actions, action))
+        return ForeignKey(tuple(columns), table.name, key, table.schema * (table.schema != self.table.schema), possible)
+
+    def unlinking(self, keys: Sequence[ForeignKey]) -> list[str]:
+        return [self.dialect.drop_foreign_key(self.table, key) for key in keys]
 
     def archiving(self, archive: str, schema: Schema) -> list[str]:
         return [f"ALTER TABLE {self.quoted} RENAME TO {self.dialect.quote(archive)}", *self.creation(schema)]
@@ -223,3 +254,13 @@ class SqlTable(Table):
 
     def drop(self) -> None:
         self.connector.tidy(f"DROP TABLE {self.quoted}")
+
+
+def without_keys(parts: Sequence[str], keys: Sequence[ForeignKey]) -> list[str]:
+    """The parts of a CREATE TABLE, less these keys where they stand as `SqlDialect.keys` wrote them."""
+
+    def bare(sql: str) -> str:
+        return re.sub(r'["\s]', "", sql).lower()
+
+    starts = tuple(bare(f"FOREIGN KEY ({','.join(key.columns)}) REFERENCES") for key in keys)
+    return [part for part in parts if not bare(part).startswith(starts)]

@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from popetl.connectors.sql.catalog import Catalog, Reference, references_from
+from popetl.connectors.sql.catalog import Catalog, Reference, foreign_keys_from, references_from
 from popetl.dialects.sql import TableName
-from popetl.model.schema import Column, Index, Schema, match_name
+from popetl.model.schema import Column, ForeignKey, Index, Schema, match_name
 
 
 class SqliteCatalog(Catalog):
@@ -74,3 +74,19 @@ class SqliteCatalog(Catalog):
             for child, link, at, column, to in rows
             if to or at < len(parent.primary_key)
         )
+
+    def foreign_keys(self, table: TableName) -> list[ForeignKey]:
+        """A key keeps its parent's names as they were written, if at all, and may outlive the parent."""
+        if not self.exists(table):
+            return []
+        rows = self.connector.rows(
+            """SELECT "from", "to", id, '', "table", 'ON DELETE ' || on_delete, 'ON UPDATE ' || on_update """
+            f"FROM pragma_foreign_key_list({self.dialect.literal(table.name)}) ORDER BY id DESC, seq"
+        )
+        keys = []
+        for key in foreign_keys_from(table, rows):
+            name = match_name(key.parent, self.tables("")) or key.parent
+            parent = self._describe(name)
+            columns = tuple(match_name(to, parent.names) or to for to in key.parent_columns if to)
+            keys.append(replace(key, parent=name, parent_columns=columns or parent.primary_key, name=""))
+        return keys

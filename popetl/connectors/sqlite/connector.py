@@ -14,6 +14,7 @@ import pyarrow as pa
 from popetl.connectors.base import Batch, ScriptSession, Source, Target, Writer
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.connectors.sql.rows import flat_blocks
+from popetl.connectors.sqlite import inventory
 from popetl.connectors.sqlite.catalog import SqliteCatalog
 from popetl.connectors.sqlite.source import SqliteSource, to_arrow
 from popetl.connectors.sqlite.table import SqliteTable
@@ -33,6 +34,8 @@ class SqliteConnector(SqlConnector):
     driver_errors = (sqlite3.Error,)
     begin_statement = "BEGIN IMMEDIATE"
     snapshot_statements = ("BEGIN",)
+    relations_query = inventory.RELATIONS
+    extras_query = inventory.EXTRAS
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from popetl.connectors.base import Write
 from popetl.connectors.filelock import locked
-from popetl.connectors.sql.table import SqlTable
+from popetl.connectors.sql.table import SqlTable, without_keys
 from popetl.dialects.sqlite import retyped, split_definition
-from popetl.model.schema import Column, Index, Schema
+from popetl.model.schema import Column, ForeignKey, Index, Schema
 
 
 class SqliteTable(SqlTable):
     shared_stage = ""
+    remakes_for_keys = True
 
     @property
     def keeps_journals(self) -> bool:
@@ -47,21 +48,33 @@ class SqliteTable(SqlTable):
         return list(statements.values())
 
     def column_changes(self, changed: Sequence[Column], added: Sequence[Column], schema: Schema) -> list[str]:
-        additions = [
-            f"ALTER TABLE {self.quoted} ADD COLUMN {self.dialect.column_definition(column, schema)}" for column in added
-        ]
-        return [*(self._rebuild(changed, schema) if changed else ()), *additions]
-
-    def _rebuild(self, changed: Sequence[Column], schema: Schema) -> list[str]:
-        """A column's type changes only by the procedure in section 7 of SQLite's "ALTER TABLE"."""
-        own = f"tbl_name = {self.dialect.literal(self.name)} COLLATE NOCASE"
-        (definition,) = self._objects(f"{own} AND type = 'table'", "sql")
-        parts, options = split_definition(definition)
+        existing = self.describe()
+        additions = [self.dialect.column_definition(column, schema) for column in added]
+        keys = self.new_keys(existing or schema, schema)
+        if existing is None or not (changed or keys):  # a dry run has not made it
+            return [f"ALTER TABLE {self.quoted} ADD COLUMN {addition}" for addition in additions]
+        parts = split_definition(self._definition())[0]
         definitions = ["".join(tokens).strip() for tokens in parts]
         for column in changed:
             at = schema.names.index(column.name)
             definitions[at] = retyped(parts[at], column.type.native, nullable=column.nullable)
-        existing = self.describe()
+        end = len(existing.columns)
+        return self._rebuild([*definitions[:end], *additions, *definitions[end:], *keys])
+
+    def unlinking(self, keys: Sequence[ForeignKey]) -> list[str]:
+        parts = ["".join(tokens).strip() for tokens in split_definition(self._definition())[0]]
+        return self._rebuild(without_keys(parts, keys)) if keys else []
+
+    @property
+    def _own(self) -> str:
+        return f"tbl_name = {self.dialect.literal(self.name)} COLLATE NOCASE"
+
+    def _definition(self) -> str:
+        return self._objects(f"{self._own} AND type = 'table'", "sql")[0]
+
+    def _rebuild(self, definitions: Sequence[str]) -> list[str]:
+        """A column's type or a key changes only by the procedure in section 7 of SQLite's "ALTER TABLE"."""
+        definition, existing = self._definition(), self.describe()
         assert existing is not None
         names = self.dialect.names(column.name for column in existing.columns if not column.generated)
         rebuilt = f"{self.stage_prefix}rebuilt"
@@ -70,12 +83,12 @@ class SqliteTable(SqlTable):
             f"WHERE name = {self.dialect.literal(self.name)}"
         )
         return [
-            f"CREATE TABLE {rebuilt} (\n  " + ",\n  ".join(definitions) + f"\n){options}",
+            f"CREATE TABLE {rebuilt} (\n  " + ",\n  ".join(definitions) + f"\n){split_definition(definition)[1]}",
             *([counter] if re.search(r"(?i)\bAUTOINCREMENT\b", definition) else ()),
             f"INSERT INTO {rebuilt} ({names}) SELECT {names} FROM {self.quoted}",
             f"DROP TABLE {self.quoted}",
             f"ALTER TABLE {rebuilt} RENAME TO {self.quoted}",
-            *self._objects(f"{own} AND type IN ('index', 'trigger') AND sql IS NOT NULL", "sql"),
+            *self._objects(f"{self._own} AND type IN ('index', 'trigger') AND sql IS NOT NULL", "sql"),
         ]
 
     @contextmanager

@@ -37,6 +37,11 @@ _COUNTS = (["OUTPUT"], ["Rows Loaded"])
 class VerticaConnector(SqlConnector):
     driver_errors = (errors.Error, OSError)
     snapshot_statements = ()
+    relations_query = (
+        "SELECT table_schema, table_name, 'table' FROM v_catalog.tables "
+        "UNION ALL SELECT table_schema, table_name, 'view' FROM v_catalog.views"
+    )
+    makes_schemas = True
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 
 from popetl.model.errors import StepError
 from popetl.spec.steps import ScriptItem
@@ -32,7 +33,7 @@ def arrange(items: Sequence[ScriptItem]) -> list[tuple[ScriptItem, list[int]]]:
 
     place(items, [], 0)
     if not arranged:
-        raise StepError(f"there is no .sql file in {', '.join(item.name for item in items)}")
+        raise StepError(f"there is no .sql file or Python script in {', '.join(item.name for item in items)}")
     return arranged
 
 
@@ -51,11 +52,15 @@ def _contents(folder: ScriptItem, depth: int) -> list[ScriptItem]:
         paths = sorted(path for path in folder.path.iterdir() if not path.name.startswith("."))
     except OSError as error:
         raise StepError(f"cannot read {folder.name}: {error.strerror}") from None
-    for path in paths:
-        if path.suffix.lower() == ".py":
-            raise StepError(f"{folder.name}/{path.name}: Python scripts are not supported by this version of popetl")
     return [
         replace(folder, name=f"{folder.name}/{path.name}", path=path, priority=None)
         for path in paths
-        if path.is_dir() or path.suffix.lower() == ".sql"
+        if _is_script_or_folder(path)
     ]
+
+
+def _is_script_or_folder(path: Path) -> bool:
+    """_helpers.py and a package are there to be imported."""
+    if path.is_dir():
+        return not (path / "__init__.py").exists() or any(path.rglob("*.[sS][qQ][lL]"))
+    return path.suffix.lower() == ".sql" or (path.suffix.lower() == ".py" and not path.name.startswith("_"))

@@ -21,8 +21,7 @@ _STATEMENTS_KEPT = 1000
 
 
 def _script(step: ScriptStep, context: RunContext, lexicon: Lexicon | None = None) -> Script:
-    params = {**context.settings.params, **step.script.params, **context.given_params}
-    return Script(step.script, params, lexicon or lexicon_of(step.connection.type))
+    return Script(step.script, context.params_for(step.script), lexicon or lexicon_of(step.connection.type))
 
 
 def check_script(step: ScriptStep, context: RunContext) -> Script:

@@ -33,7 +33,7 @@ class Edge:
 
     def sift(self, batch: Batch) -> Batch:
         is_new = []
-        for digest in _digests(batch.data, self._columns):
+        for digest in row_digests(batch.data, self._columns):
             is_new.append(not self._match(digest))
             if is_new[-1] or not self._keeps_absent:
                 self._seen += digest
@@ -62,7 +62,7 @@ class Edge:
         return b64encode(digests.buffers()[1][: count * _SIZE]).decode() if count else ""
 
 
-def _digests(data: pa.RecordBatch, columns: Sequence[Column]) -> list[bytes]:
+def row_digests(data: pa.RecordBatch, columns: Sequence[Column]) -> list[bytes]:
     return [blake2b(row, digest_size=_SIZE).digest() for row in row_texts(data, columns).cast(pa.binary()).to_pylist()]
 
 

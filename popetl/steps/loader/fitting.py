@@ -9,7 +9,7 @@ from popetl.connectors.base import Table
 from popetl.dialects.capacity import same
 from popetl.model.errors import StepError
 from popetl.model.modes import Merge, Seq
-from popetl.model.schema import Column
+from popetl.model.schema import Column, match_name
 from popetl.model.types import MOMENTS, NUMBERS, Kind
 from popetl.spec.steps import MappingStep
 from popetl.steps.converting import Converter, Outlet
@@ -19,6 +19,8 @@ from popetl.steps.rejects.replaying import Retry
 from popetl.steps.structure import generated_columns, merge_keys, named_columns
 
 _ORDERED = (*NUMBERS, *MOMENTS)
+# Bytes. Each slice that goes to a cluster carries its own copy.
+_SMALL_PARENT = 256 << 10
 
 
 class Fit:
@@ -52,6 +54,9 @@ class Fit:
         if len({column.name for column in self.columns}) < len(self.columns):
             final.target.dialect.check_names(plan.names)
             raise StepError(f"two of the mapping's columns would fill the same one of {final.endpoint}; run popetl map")
+        # Read now: once the load writes, a database in a file may let no one else in.
+        parents = [parent.keys for parent in plan.parents.values()]
+        self.has_large_parent = not all(keys.is_within(_SMALL_PARENT) for keys in parents)
 
     def _column(self, place: Place, name: str) -> Column:
         column = place.structure.find(name)
@@ -78,6 +83,14 @@ class Fit:
     @property
     def key(self) -> tuple[str, ...]:
         return self._stored_names(merge_keys(self._step, self._plan, self._final.structure))
+
+    @property
+    def known_by(self) -> tuple[str, ...]:
+        """The columns by which a replaced row keeps the `seq` that other steps refer to."""
+        if not self._plan.found_by:
+            return ()
+        names = tuple(match_name(name, self.stored) or "" for name in self._plan.found_by)
+        return self.key or self._stored_names(names) or tuple(column.name for column in self.columns)
 
     @property
     def carries_key(self) -> bool:
@@ -123,6 +136,8 @@ class Fit:
     @property
     def copies(self) -> list[Column] | None:
         """The source's columns, if each goes to the target untouched and with no check of ours to pass."""
+        if self._plan.transforms:
+            return None
         copies = []
         for outlet in self.converter.outlets:
             source, declared = outlet.field.copied, outlet.field.declared

@@ -39,10 +39,8 @@ class Increment:
         self._start = self._cursor.start()
         self._old = old or Position("", "", self._all.column, None)
         if self._old.column.casefold() != self._all.column.casefold():
-            raise StepError(
-                f"the stored position is in the column {self._old.column!r}, not {self._all.column!r}; "
-                "load once with --full-refresh"
-            )
+            stored = "a list of inputs" if self._old.seen else f"in the column {self._old.column!r}"
+            raise StepError(f"the stored position is {stored}, not {self._all.column!r}; load once with --full-refresh")
         self.digested = self._digest_columns()
         self._value = self._old.value
         self._old_ties = self._ties = self._edge("" if self._looks_back else self._old.ties)
@@ -51,7 +49,8 @@ class Increment:
     @property
     def _key(self) -> tuple[str, ...]:
         """In the source."""
-        feeds = {field.name: field.source.name for field in self._plan.fields if field.source}
+        made = self._plan.transforms.made
+        feeds = {f.name: f.source.name for f in self._plan.fields if f.source and f.source.name not in made}
         written = [match_name(name, feeds) for name in self._step.primary_key or ()]
         return self._plan.schema.primary_key or tuple(feeds[name] for name in written if name and all(written))
 

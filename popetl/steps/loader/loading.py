@@ -28,11 +28,14 @@ from popetl.steps.loader.reading import Reading
 from popetl.steps.loader.routing import Route
 from popetl.steps.loader.tally import Tally
 from popetl.steps.loader.transfer import Transfer
-from popetl.steps.plan import Plan, Planner
+from popetl.steps.noting import note_columns, note_rejects
+from popetl.steps.plan import Plan
 from popetl.steps.rejecting import rejects_in
 from popetl.steps.rejects.keeping import Keeper
+from popetl.steps.rejects.owning import kept_by
 from popetl.steps.rejects.replaying import Retry
 from popetl.steps.structure import NothingYet, empty_source, require_known_columns
+from popetl.steps.transforming.planning import planner_for
 
 
 class Loader:
@@ -43,6 +46,8 @@ class Loader:
         self._context = context
         self._result = result
         self._id = uuid.uuid4().hex
+        # It commits with the rows. Every try at a scheduled run brings the same.
+        self._receipt = context.receipts.get(step, self._id)
         # The counts, the position and the rejects of the commit that was last tried.
         self._outcome: tuple[Counts, str | None, Sequence[Reject]] | None = None
         self.may_cut = True
@@ -60,8 +65,11 @@ class Loader:
                 self._step, writing, self._context, locks, resuming=self._context.resume or bool(self._kept_journal)
             )
             state = destination.final.state()
-            if state is None or self._id not in state.loads:
+            if state is None or self._receipt not in state.loads:
                 self._load(destination, state)
+            elif self._outcome is None:
+                self._warn("an earlier try has committed these rows, so they are not loaded again")
+                self._outcome = Counts(), None, []
         assert self._outcome is not None
         result, (counts, position, rejects) = self._result, self._outcome
         result.rows_inserted, result.rows_updated = counts.inserted, counts.updated
@@ -74,7 +82,7 @@ class Loader:
         self._outcome, self._result.rows_read = None, 0
         try:
             with self._opened_source(state) as (reading, source):
-                self._move(destination, *self._prepare(destination, state, source), reading)
+                self._move(destination, *self._prepare(destination, state, source, reading), reading)
         except NothingYet as reason:
             merge = self._step.merge
             if (merge and merge.delete_missing) or any(check.least for check in self._step.checks):
@@ -94,7 +102,9 @@ class Loader:
             return self._step.opened(state, self._context)
         return opened_source(self._source, self._context)
 
-    def _prepare(self, destination: Destination, state: TargetState | None, source: Source) -> tuple[Memory, Plan, Fit]:
+    def _prepare(
+        self, destination: Destination, state: TargetState | None, source: Source, reading: Connector
+    ) -> tuple[Memory, Plan, Fit]:
         step, context, final = self._step, self._context, destination.final
         is_table, may_keep = isinstance(final, Table), step.accumulates or context.append
         existing = final.describe(keeping_rows=may_keep)
@@ -102,18 +112,23 @@ class Loader:
         memory = Memory(step, final, state, context, exists=exists)
         if memory.replaces and not is_table:
             existing = None
-        memory.remind(source)
+        memory.remind(source, reading)
+        if memory.inputs:
+            memory.position(self._warn, merges=step.merge is not None)
+            memory.inputs.require_no_repeats(self._warn)
         if not source.schema().columns:
             structure = existing or destination.defined(destination.endpoint)
             require_known_columns(step, final, structure)
             source = empty_source(step, structure, final.dialect)
-        planner = Planner(step, source, final.dialect, context)
+        planner = planner_for(step, source, final.dialect, context)
         plan = planner.plan(existing or destination.defined(destination.endpoint))
         # Its snapshot could keep a database that is also the target's from changing.
         source.close()
         for warning in (*plan.warnings, *(final.warnings() if exists else ())):
             self._warn(warning)
-        fit = Fit(step, plan, destination.places(plan, existing), self._warn, replaces=memory.replaces)
+        places = destination.places(plan, existing, self._warn, replaces=memory.replaces)
+        fit = Fit(step, plan, places, self._warn, replaces=memory.replaces)
+        note_columns(step, plan, fit, context, self._result)
         memory.prepare(self._warn)
         return memory, plan, fit
 
@@ -124,7 +139,7 @@ class Loader:
         keeper = Keeper(step, context, destination, memory, plan, fit) if has_rejects else None
         watch = keeper.watch if keeper else None
         increment = None
-        if step.inc:
+        if step.inc and not memory.inputs:
             old = memory.position(self._warn, merges=fit.merge is not None)
             increment = Increment(step, plan, reading, old, self._warn, merges=fit.merge is not None)
         source = with_params(self._source, context.params, reading.lexicon)
@@ -154,7 +169,14 @@ class Loader:
             with naming(table):
                 load = stack.enter_context(closing(self._begin(destination, write)))
             transfer = Transfer(
-                source.connection, fit.converter, fit.key, step.target.connection, load.sink(), step.max_rejects, watch
+                source.connection,
+                fit.converter,
+                fit.key,
+                step.target.connection,
+                load.sink(),
+                step.max_rejects,
+                watch,
+                plan.transforms,
             )
             mover = Mover(transfer, reading, crew, read.is_raw, context, result, read.expected_rows)
             if slices := load.journal():
@@ -169,7 +191,8 @@ class Loader:
             tally = mover.tally
             _require_whole(write, tally, table)
             self._check_emptiness(write, tally)
-            position = increment.position(memory.source) if increment else None
+            progress = increment or memory.inputs
+            position = progress.position(memory.source) if progress else None
             with naming(table):
                 counts = load.apply(tally.rows)
                 tally.add(_refused(counts.refused))
@@ -178,10 +201,12 @@ class Loader:
                 if checklist:
                     checklist.require_passed()
                 context.require_running()
-                state = memory.after(self._id, counts, position, keeper.after(write, tally) if keeper else ())
+                state = memory.after(self._receipt, counts, position, keeper.after(write, tally) if keeper else ())
                 self._outcome = counts, position.value if position else None, tally.rejects
                 self.cannot_repeat = state is None and not write.replace and not write.merge
                 load.commit(state)
+        if not isinstance(step, Retry):
+            note_rejects(kept_by(step, state, context) if keeper else (), context, result)
 
     def _checklist(self, destination: Destination, fit: Fit) -> Checklist:
         from popetl.steps.checking import checklist_for
@@ -220,6 +245,8 @@ class Loader:
             last_seq=memory.last_seq,
             parallel=parallel,
             has_new_key=destination.is_created and fit.carries_key,
+            late_keys=destination.late_keys,
+            known_by=fit.known_by,
             reads_own_database=self._source.may_read(self._step.target.connection),
             max_rejects=self._step.max_rejects,
         )

@@ -8,13 +8,14 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from popetl.connectors.base import Counts, Source, Table, Target
+from popetl.connectors.base import Connector, Counts, Source, Table, Target
 from popetl.model.errors import Denied, StepError
 from popetl.model.rejects import Group
 from popetl.model.state import Position, TargetState
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.endpoints import with_params
+from popetl.steps.loader.inputs import Inputs
 
 _LOADS_KEPT = 20
 # Of sources that no step reads any more, as when a parameter changes daily.
@@ -25,7 +26,7 @@ def _source_parts(step: MappingStep, context: RunContext) -> tuple[str, str]:
     """Its object, and a digest of its SQL: another where or query gives rows that an old position would skip."""
     assert step.source is not None
     source = with_params(step.source, context.params)
-    sql = (source.query + source.where).strip()
+    sql = (source.query + source.where + source.arguments).strip()
     name = os.path.normpath(source.object) if source.connection.type == "file" else source.identity[1] or "query"
     return f"{source.connection.name}:{name}", f" {hashlib.sha256(sql.encode()).hexdigest()[:16]}" if sql else ""
 
@@ -62,6 +63,7 @@ class Memory:
         self.source = "".join(_source_parts(step, context)) if step.inc else ""
         self._siblings = {"".join(_source_parts(other, context)) for other in self._others if other.inc}
         self._own = self._find_own() if step.inc else None
+        self.inputs: Inputs | None = None
 
     def _find_own(self) -> Position | None:
         """A step that has a name of its own keeps its position when its source moves, if its SQL is the same."""
@@ -71,22 +73,30 @@ class Memory:
         by_name = (p for p in strays if step.named and p.step == step.name and _sql_digest(p.source) == sql)
         return next(by_source, None) or next(by_name, None)
 
-    def remind(self, source: Source) -> None:
-        if self._step.inc and self._own and not (self._context.full_refresh or self._is_empty):
-            source.recall(self._own, self._step.inc)
+    def remind(self, source: Source, reading: Connector) -> None:
+        """Tells the source what it need not read."""
+        inc, own = self._step.inc, None if self._context.full_refresh or self._is_empty else self._own
+        if inc and inc.by_inputs:
+            self.inputs = Inputs(self._step, source, reading, own)
+            self.starts_over |= self.inputs.starts_over
+        elif inc and own:
+            source.recall(own, inc)
 
     def position(self, warn: Callable[[str], None], *, merges: bool) -> Position | None:
         """Where to go on from; None to read everything."""
         if self._context.full_refresh or self._is_empty:
             return None
         if self._own is None and not merges and not (self._is_fresh or self.knows_only_others):
-            reason = " (each table, where, query and parameter value has its own)" * bool(self._state.positions)
+            reason = " (each table, where, query, argument and parameter value has its own)" * bool(
+                self._state.positions
+            )
             raise StepError(
                 f"{self._step.final} has rows, but no position for {self._step.source}{reason}, so they might be "
                 'loaded twice. Load once with --full-refresh to replace them, or add a "merge"'
             )
         if self._own and self._own.source != self.source:
-            warn(f"its source has moved; rows behind the position {self._own.value} are taken as loaded")
+            known = "the inputs that it had" if self._own.seen else f"rows behind the position {self._own.value}"
+            warn(f"its source has moved; {known} are taken as loaded")
         return self._own
 
     @property
@@ -107,7 +117,9 @@ class Memory:
     def _is_useful(self) -> bool:
         adds = not self.replaces and not self._step.merge
         keeps_numbers = self._step.seq is not None and not self._replaces_all
-        return self._stored is not None or (isinstance(self._target, Table) and (adds or keeps_numbers))
+        if self._stored is not None or (adds and self._step in self._context.receipts):
+            return True
+        return isinstance(self._target, Table) and (adds or keeps_numbers)
 
     def prepare(self, warn: Callable[[str], None]) -> None:
         """Makes the place for the state, if this load has any to keep."""

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from popetl.connectors.base import Connector, Table, Target
 from popetl.model.endpoints import Endpoint
-from popetl.model.schema import Schema
+from popetl.model.schema import ForeignKey, Schema
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
+from popetl.steps.copying.design import designed_for
 from popetl.steps.endpoints import with_params
 from popetl.steps.faults import naming
+from popetl.steps.keys.children import guard_numbers
+from popetl.steps.keys.linking import Links, lacking
+from popetl.steps.keys.parents import sweep_parents
 from popetl.steps.plan import Plan
 from popetl.steps.structure import defined_schema, definition_of, wanted_schema
 
@@ -45,27 +50,56 @@ class Destination:
                 self.unfinished = target.unfinished()
             if not (self.unfinished and target is self.final):
                 target.sweep()
+        if step.refs:
+            sweep_parents(step, context)
         self.landing = self._targets[0] if step.landing else None
         self._created: list[Table] = []
+        # Those that the load is to declare once its rows are in.
+        self.late_keys: tuple[ForeignKey, ...] = ()
 
     def defined(self, endpoint: Endpoint) -> Schema | None:
         """As another step defines it."""
         definition, dialect = definition_of(endpoint, self._step, self._context), self.final.dialect
         return dialect.design(defined_schema(definition, endpoint, dialect, self._context)) if definition else None
 
-    def places(self, plan: Plan, existing: Schema | None) -> list[Place]:
+    def places(
+        self, plan: Plan, existing: Schema | None, warn: Callable[[str], None], *, replaces: bool
+    ) -> list[Place]:
         """`existing` is the final target's structure."""
+        if plan.found_by:
+            is_empty = (existing is None and isinstance(self.final, Table)) or not self.final.has_rows(anywhere=True)
+            if replaces or is_empty:
+                guard_numbers(self._step, self._context, warn, None if is_empty else self.final)
+        links = Links(plan.parents, self.endpoint, self.final)
         structures = [*([self.landing.describe()] if self.landing else []), existing]
-        return [
-            Place(endpoint, target, structure or self._create(plan, endpoint, target), is_new=structure is None)
+        places = [
+            Place(endpoint, target, structure or self._create(plan, endpoint, target, links), is_new=structure is None)
             for endpoint, target, structure in zip(self._endpoints, self._targets, structures, strict=True)
         ]
+        self._check_links(links, places[-1], warn)
+        return places
 
-    def _create(self, plan: Plan, endpoint: Endpoint, target: Target) -> Schema:
+    def _check_links(self, links: Links, place: Place, warn: Callable[[str], None]) -> None:
+        for remark in links.remarks if place.is_new else ():
+            warn(remark)
+        if links.wanted and isinstance(place.target, Table):
+            missing = tuple(lacking(links.wanted, place.structure, place.target.foreign_keys()))
+            self.late_keys = missing if place.endpoint.identity in self._context.unlinked else ()
+            for key in () if self.late_keys else missing:
+                warn(f"{place.endpoint} lacks {key}; popetl map adds it")
+
+    def _create(self, plan: Plan, endpoint: Endpoint, target: Target, links: Links) -> Schema:
         dialect = target.dialect
-        designed = self.defined(endpoint) or dialect.design(wanted_schema(self._step, plan, endpoint, dialect))
+        designed = self.defined(endpoint) or designed_for(
+            self._step, wanted_schema(self._step, plan, endpoint, dialect), dialect
+        )
         if not isinstance(target, Table):
             return replace(designed, primary_key=())
+        if target is self.final and links.wanted and target.links_late:
+            self._context.unlinked.add(endpoint.identity)
+        elif target is self.final and links.wanted:
+            own = [key for key in links.wanted if designed.find(key.columns[0])]
+            designed = dialect.design(replace(designed, foreign_keys=tuple(lacking(own, designed, ()))))
         with naming(str(endpoint)):
             target.alter(target.creation(designed), afresh=True)
         self._created.append(target)

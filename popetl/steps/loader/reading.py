@@ -41,6 +41,8 @@ class Reading:
         self._columns = copies if copies and self.is_raw else self._named
         # Bytes that pass through leave a worker nothing to do; their slices only mark progress.
         self._processes = 1 if self.is_raw or not source.serves_workers else context.settings.processes
+        # Threads cannot share the work of a Python function.
+        self._needs_workers = plan.transforms.calls_for_rows and self._processes > 1
         self.may_cut = may_cut
         self._on_cluster = on_cluster and source.serves_workers
         # From this many slices, the load keeps those that it has finished.
@@ -80,7 +82,7 @@ class Reading:
                 return slice_count(self.version.size)
         if self.version:
             return 1
-        if self._on_cluster:
+        if self._on_cluster or self._needs_workers:
             return slice_count(size)
         return slice_count(size, self._processes) if self.is_raw or self._processes > 1 else 1
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from popetl.connectors.python import release
 from popetl.model.errors import ConnectionLost, Locked, Miscut, StepError, Unreachable
 from popetl.model.results import StepResult
 from popetl.spec.steps import MappingStep
@@ -21,6 +22,13 @@ _LOCK_PAUSE = 0.25
 
 
 def load_step(step: MappingStep, context: RunContext, result: StepResult) -> None:
+    try:
+        _load_patiently(step, context, result)
+    finally:
+        release(step.source)
+
+
+def _load_patiently(step: MappingStep, context: RunContext, result: StepResult) -> None:
     loader, failures, was_reached = Loader(step, context, result), 0, False
     patience = time.monotonic() + context.wait
     while True:

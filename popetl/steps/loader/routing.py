@@ -61,9 +61,13 @@ class Route:
                 return f"the cluster's workers cannot reach {endpoint}"
         if not self._destination.final.takes_workers:
             return f"{self._step.final} takes one writer"
+        if self._fit.has_large_parent:
+            return "the keys of its parent are too many to send with each slice"
         return self._obstacle_to_journal()
 
     def _obstacle_to_repeating(self) -> str:
+        if self._step.refs:
+            return "its keys come from a parent, which may have changed"
         calculations = " ".join(e.calculation for e in self._step.entries if isinstance(e.calculation, str))
         if self._fit.volatile or _CLOCK_OR_CHANCE.search(f"{calculations} {self._source.where}"):
             return "its values depend on the time of the run"
@@ -75,7 +79,9 @@ class Route:
         if read.version:
             source = self._source
             mapping = source.where, sorted(source.options.items()), source.sets_aside, step.entries, step.partition
-            name = _owner(step) + _digest(_FORMAT, self._source.identity, mapping, self._fit.columns, read.outline)[4:]
+            code = (transform.code.digest() for transform in step.transforms)
+            facts = _FORMAT, self._source.identity, mapping, self._fit.columns, read.outline, *code
+            name = _owner(step) + _digest(*facts)[4:]
         elif self.cluster and read.workers:
             name = uuid.uuid4().hex[:16]
         siblings = {_owner(other) for other in context.others_writing(step.final, step)} - {_owner(step)}

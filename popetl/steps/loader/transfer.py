@@ -20,7 +20,9 @@ from popetl.steps.halving import all_but, kept
 from popetl.steps.loader.sifting import SiftingWriter
 from popetl.steps.loader.tally import Tally
 from popetl.steps.loader.watching import Watch
-from popetl.steps.rejecting import rejects_in, require_few, sifted
+from popetl.steps.rejecting import rejects_in, require_few
+from popetl.steps.transforming.chain import NO_TRANSFORMS, Transforms
+from popetl.steps.transforming.running import mapped
 
 
 @dataclass
@@ -43,20 +45,17 @@ class Transfer:
     # None: a bad row fails the load.
     max_rejects: int | None = None
     watch: Watch | None = None
+    transforms: Transforms = NO_TRANSFORMS
 
     def converted(
         self, part: Slice, connector: Connector, sift: Callable[[Batch], Batch] | None = None
     ) -> Generator[Moved, None, None]:
         with closing(ahead(part.batches(connector), 1, connector.interrupt)) as batches:
-            for read in batches:
-                batch = sift(read) if sift else read
-                moved = Moved(skipped=batch.skipped)
-                if self.max_rejects is not None:
-                    batch, moved.rejects = sifted(self.converter, batch, moved.nulled, self.max_rejects)
-                elif len(batch.data):
-                    batch = self.converter.run(batch, moved.nulled)
-                moved.rows = len(batch.data)
-                moved.batch = batch if moved.rows else None
+            new = map(sift, batches) if sift else batches
+            for done in mapped(new, self.transforms, self.converter, self.max_rejects):
+                batch, rows = done.batch, len(done.batch.data)
+                moved = Moved(rows, batch.skipped, done.nulled, done.rejects, dropped=done.dropped)
+                moved.batch = batch if rows else None
                 if self.watch and moved.batch:
                     moved.watched = self.watch.among(batch.data)
                 yield moved

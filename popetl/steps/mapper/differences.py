@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from popetl.dialects.base import Dialect
 from popetl.dialects.capacity import holds, same, widest
-from popetl.model.schema import Column, Index, Schema
+from popetl.model.schema import Column, ForeignKey, Index, Schema
 from popetl.model.types import DataType, Kind
+from popetl.steps.keys.linking import lacking
 
 
 @dataclass
 class Differences:
-    # The table with added and widened columns, and added indexes.
+    # The table with added and widened columns, added indexes, and the foreign keys to add.
     evolved: Schema
     # The table must change for these, and can.
     additive: list[str] = field(default_factory=list)
@@ -20,6 +22,7 @@ class Differences:
     destructive: list[str] = field(default_factory=list)
     # It holds every value as it is.
     harmless: list[str] = field(default_factory=list)
+    # Missing indexes and foreign keys, which any table can take as it is.
     indexes: list[str] = field(default_factory=list)
 
     @property
@@ -27,7 +30,9 @@ class Differences:
         return [*self.destructive, *self.additive, *self.harmless]
 
 
-def compare(existing: Schema, wanted: Schema, dialect: Dialect, *, key_is_written: bool) -> Differences:
+def compare(
+    existing: Schema, declared: Sequence[ForeignKey], wanted: Schema, dialect: Dialect, *, key_is_written: bool
+) -> Differences:
     found = Differences(existing)
     columns = {column.name: column for column in existing.columns}
     own_names = {}
@@ -49,7 +54,17 @@ def compare(existing: Schema, wanted: Schema, dialect: Dialect, *, key_is_writte
         indexes.append(Index(tuple(key), unique=key_is_written))
     missing = [index for index in indexes if not existing.has_index(index)]
     found.indexes = [f"the index on ({', '.join(index.columns)}) is missing" for index in missing]
-    found.evolved = replace(existing, columns=tuple(columns.values()), indexes=(*existing.indexes, *missing))
+    links = tuple(lacking(wanted.foreign_keys, existing, declared))
+    found.indexes += (f"{link} is missing" for link in links)
+    found.destructive += (
+        f"the column {link.columns[0]!r} refers to {other.parent}, not {link.parent}"
+        for link in links
+        for other in declared
+        if other.columns == link.columns and other.parent != link.parent
+    )
+    found.evolved = replace(
+        existing, columns=tuple(columns.values()), indexes=(*existing.indexes, *missing), foreign_keys=links
+    )
     return found
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -13,15 +14,19 @@ from popetl.model.endpoints import Endpoint
 from popetl.model.errors import StepError
 from popetl.model.modes import OnChange
 from popetl.model.results import StepResult
-from popetl.model.schema import Schema
+from popetl.model.schema import Index, Schema
 from popetl.model.types import Kind
+from popetl.spec.keys import children_of, parent_of
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
+from popetl.steps.copying.design import designed_for, surplus
 from popetl.steps.endpoints import endpoints_read, opened_source
+from popetl.steps.keys.children import guard_numbers, numbered_children
+from popetl.steps.keys.linking import Links
 from popetl.steps.loader.memory import Memory
-from popetl.steps.mapper.differences import compare
+from popetl.steps.mapper.differences import Differences, compare
 from popetl.steps.mapper.trying import fitted
-from popetl.steps.plan import Plan, Planner
+from popetl.steps.plan import Plan
 from popetl.steps.structure import (
     NoRows,
     NothingYet,
@@ -31,11 +36,12 @@ from popetl.steps.structure import (
     require_known_columns,
     wanted_schema,
 )
+from popetl.steps.transforming.planning import planner_for
 
 _PAST = {"create": "created", "archive": "archived", "evolve": "evolved", "none": "unchanged"}
 
 
-def map_step(step: MappingStep, context: RunContext, result: StepResult) -> None:
+def map_step(step: MappingStep, context: RunContext, result: StepResult, *, then_loads: bool = False) -> None:
     with ExitStack() as stack:
         writing = stack.enter_context(context.connected(step.target.connection))
         if context.dry_run and (awaited := _awaited(step, context)):
@@ -43,15 +49,19 @@ def map_step(step: MappingStep, context: RunContext, result: StepResult) -> None
             context.unmade[step.final.identity] = Schema(())
             return
         reading, source = _source(step, context, stack)
-        if step.inc and source.takes_notes and (state := (final := writing.target(step.final)).state()):
+        can_skip = step.inc and (source.takes_notes or step.inc.by_inputs)
+        if can_skip and reading and (state := (final := writing.target(step.final)).state()):
             exists = final.describe() is not None if isinstance(final, Table) else final.has_rows()
-            Memory(step, final, state, context, exists=exists).remind(source)
+            Memory(step, final, state, context, exists=exists).remind(source, reading)
         for endpoint in step.written:
-            _TableMapper(step, endpoint, writing.target(endpoint), context, result).map(source, reading)
+            _TableMapper(step, endpoint, writing.target(endpoint), context, result, then_loads).map(source, reading)
 
 
 def _awaited(step: MappingStep, context: RunContext) -> Endpoint | None:
     """What the step reads, and a dry run has neither made nor can describe."""
+    for parent in (parent_of(entry.ref, context.project) for entry in step.entries if entry.ref):
+        if isinstance(parent, MappingStep) and context.unmade.get(parent.final.identity) == Schema(()):
+            return parent.final
     if step.source is None:
         return None
     for endpoint in endpoints_read(step.source):
@@ -71,13 +81,21 @@ def _source(step: MappingStep, context: RunContext, stack: ExitStack) -> tuple[C
 
 class _TableMapper:
     def __init__(
-        self, step: MappingStep, endpoint: Endpoint, target: Target, context: RunContext, result: StepResult
+        self,
+        step: MappingStep,
+        endpoint: Endpoint,
+        target: Target,
+        context: RunContext,
+        result: StepResult,
+        then_loads: bool,
     ) -> None:
         self._step = step
         self._endpoint = endpoint
         self._target = target
         self._context = context
         self._result = result
+        self._is_final = endpoint.identity == step.final.identity
+        self._then_loads = then_loads and step.source is not None and not context.dry_run
         self._definition = definition_of(endpoint, step, context) if step.source else None
 
     def map(self, source: Source, reading: Connector | None) -> None:
@@ -93,7 +111,7 @@ class _TableMapper:
                 context.warn(self._result, str(reason))
                 return
             source = empty_source(self._step, None, target.dialect)
-        planner = Planner(self._step, source, target.dialect, context)
+        planner = planner_for(self._step, source, target.dialect, context)
         most = self._step.max_rejects or 0
         plan, fitting = fitted(planner, existing, reading, target.dialect, most) if existing else (planner.plan(), None)
         plan.source.close()
@@ -103,7 +121,8 @@ class _TableMapper:
             context.warn(self._result, warning)
         wanted = wanted_schema(self._step, plan, self._endpoint, target.dialect)
         wanted = self._as_far_as_known(wanted, plan, existing, fitting)
-        designed = target.dialect.design(wanted)
+        links = Links(plan.parents if self._is_final else {}, self._endpoint, target)
+        designed = designed_for(self._step, replace(wanted, foreign_keys=links.wanted), target.dialect)
         if not isinstance(target, Table):
             self._report("none", wanted, designed, [], [])
             if not target.has_rows():
@@ -115,16 +134,27 @@ class _TableMapper:
                 target.sweep()
                 # Another run may have made it meanwhile.
                 action, statements, notes, outcome = self._changes(target, target.describe(), designed)
-                target.alter(statements, afresh=action in ("create", "archive"))
+                self._alter(target, action, statements)
         elif statements:
             context.unmade[self._endpoint.identity] = outcome
         self._report(action, wanted, designed, statements, notes)
+        for remark in links.remarks if statements or context.dry_run else ():
+            context.warn(self._result, remark)
         if (statements or context.dry_run) and (strict := _refusing_empty(wanted, designed)):
             context.warn(
                 self._result,
                 f"{self._endpoint} stores empty text as NULL, so an empty value of {', '.join(strict)} fails the load; "
                 '"f": "fClob()" makes it NULL',
             )
+
+    def _alter(self, table: Table, action: str, statements: list[str]) -> None:
+        try:
+            table.alter(statements, afresh=action in ("create", "archive"))
+        except StepError as error:
+            if action == "evolve" and self._step.refs and "foreign key" in str(error).lower():
+                cure = f"If old rows of {self._endpoint} have no parent, correct them, or popetl load them anew first"
+                error.args = (f"{str(error).rstrip('.')}. {cure}",)
+            raise
 
     def _existing(self) -> Schema | None:
         if not isinstance(self._target, Table):
@@ -159,6 +189,10 @@ class _TableMapper:
         writers = [step, *self._context.others_writing(endpoint, step)]
         if self._definition or any(w.accumulates and w.final.identity == endpoint.identity for w in writers):
             return "evolve"
+        # Their foreign keys would follow it into the archive.
+        children = children_of(step, self._context.project) if self._is_final else []
+        if any(child.final.connection.address == endpoint.connection.address for child, _ in children):
+            return "evolve"
         state = table.state()
         return "evolve" if state and state.appended else "archive"
 
@@ -167,8 +201,9 @@ class _TableMapper:
     ) -> tuple[str, list[str], list[str], Schema]:
         """The action, its statements, the reasons and consequences, and the table afterwards."""
         if existing is None:
-            return "create", table.creation(wanted), [], wanted
-        found = compare(existing, wanted, table.dialect, key_is_written=bool(self._step.primary_key))
+            return "create", table.creation(self._before_rows(table, wanted)), [], wanted
+        found = self._compare(table, existing, wanted)
+        found.harmless += surplus(self._step, existing, wanted)
         if not found.structural and not found.indexes:
             return "none", [], [], existing
         policy = self._policy(table)
@@ -176,9 +211,11 @@ class _TableMapper:
             differences = "; ".join([*found.structural, *found.indexes])
             raise StepError(f'{self._endpoint} differs from its mapping, and "on_change" is "fail": {differences}')
         if policy == "archive" and found.structural:
+            if self._is_final:
+                guard_numbers(self._step, self._context, partial(self._context.warn, self._result), None)
             archive = self._archive_name(table)
             notes = [*found.structural, f"the old table becomes {archive}", *table.dependents()]
-            return "archive", table.archiving(archive, wanted), notes, wanted
+            return "archive", table.archiving(archive, self._before_rows(table, wanted)), notes, wanted
         if found.destructive:
             raise StepError(
                 f"{self._endpoint} cannot evolve by adding and widening: {'; '.join(found.destructive)}. "
@@ -190,7 +227,25 @@ class _TableMapper:
         notes = found.additive + found.indexes
         if len(found.evolved.columns) > len(existing.columns):
             notes.append("old rows hold NULL in a new column" + " until a --full-refresh" * bool(self._step.inc))
+        for key in found.evolved.foreign_keys:
+            notes += [f"old rows keep what they hold in {key.columns[0]!r}"] * (key.columns[0] in existing.names)
         return "evolve", table.evolution(existing, found.evolved), notes, found.evolved
+
+    def _before_rows(self, table: Table, wanted: Schema) -> Schema:
+        if not (wanted.foreign_keys and table.links_late and self._then_loads):
+            return wanted
+        self._context.unlinked.add(self._endpoint.identity)
+        return replace(wanted, foreign_keys=())
+
+    def _compare(self, table: Table, existing: Schema, wanted: Schema) -> Differences:
+        step = self._step
+        if self._is_final and step.seq and numbered_children(step, self._context):
+            # A table cannot evolve a primary key, but children can refer to an index.
+            number = wanted.find(step.seq.column)
+            if number and wanted.primary_key == (number.name,):
+                wanted = replace(wanted, indexes=(*wanted.indexes, Index((number.name,), unique=True)))
+        declared = [*existing.foreign_keys, *table.foreign_keys()] if wanted.foreign_keys else []
+        return compare(existing, declared, wanted, table.dialect, key_is_written=bool(step.primary_key))
 
     def _archive_name(self, table: Table) -> str:
         pattern = self._context.settings.archive_name.replace("{date}", f"{self._context.started:%Y%m%d}")

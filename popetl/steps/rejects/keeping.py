@@ -25,11 +25,13 @@ from popetl.steps.loader.memory import Memory
 from popetl.steps.loader.placing import Destination
 from popetl.steps.loader.tally import Tally
 from popetl.steps.loader.watching import Version, Watch
-from popetl.steps.plan import Plan, Planner
-from popetl.steps.rejecting import sifted
+from popetl.steps.plan import Plan
 from popetl.steps.rejects.owning import kept_by, owner_of
 from popetl.steps.rejects.replaying import KeptRows, Retry, batches_of
 from popetl.steps.structure import merge_keys
+from popetl.steps.transforming.chain import NO_TRANSFORMS
+from popetl.steps.transforming.planning import planner_for
+from popetl.steps.transforming.running import mapped
 
 _STAGES: tuple[Stage, ...] = ("read", "convert", "store")
 
@@ -83,6 +85,8 @@ class Keeper:
         step, plan, fit, retried = self._step, self._plan, self._fit, self._retried
         if retried and retried.stage == "store":
             rejects = [replace(reject, stage="store") for reject in rejects]
+        if step.transforms:  # an exception's message may hold a password
+            rejects = [replace(reject, reason=self._context.redacted(reject.reason)) for reject in rejects]
         for stage in _STAGES:
             if alike := tuple(reject for reject in rejects if reject.stage == stage):
                 if stage == "store":
@@ -160,17 +164,15 @@ class Keeper:
                     continue
             except StepError:  # the mapping has changed so much that no retry could load them
                 continue
-            converter = self._converter(plan, names)
-            for batch in batches_of(schema, numbered):
-                mapped = sifted(converter, batch, Counter(), len(rejects))[0]
-                assert mapped.locate is not None
-                if len(mapped.data) and set(names) <= set(mapped.data.schema.names):
-                    yield [rejects[int(mapped.locate(row))] for row in range(len(mapped.data))], mapped.data
+            for numbers, data in _converted(plan, self._converter(plan, names), schema, numbered):
+                if set(names) <= set(data.schema.names):
+                    yield [rejects[number] for number in numbers], data
 
     def _replan(self, step: MappingStep, group: Group, schema: Schema) -> Plan:
         structure, dialect = self._fit.structure, self._destination.final.dialect
         source = KeptRows(schema, (), group.untyped)
-        return Planner(Retry.of(step, group), source, dialect, self._context).plan(structure)
+        parents = self._plan.parents if step is self._step and group.stage != "store" else None
+        return planner_for(Retry.of(step, group), source, dialect, self._context, parents).plan(structure)
 
     def _overwrites(self, other: MappingStep, plan: Plan) -> bool:
         """The other step merges on the same key, and fills no column that this one leaves alone."""
@@ -185,3 +187,17 @@ class Keeper:
         for field in reversed(plan.fields):
             needed.update(field.template.columns if field.template and field.name in needed else ())
         return Converter("", [outlet for outlet in outlets if outlet.field.name in needed])
+
+
+def _converted(
+    plan: Plan, converter: Converter, schema: Schema, numbered: Sequence[Reject]
+) -> Iterator[tuple[list[int], pa.RecordBatch]]:
+    """With the number of each row's reject. A transform that failed on a row must not hide the source's own key."""
+    is_needed = any(name in plan.transforms.made for outlet in converter.outlets for name in outlet.field.reads)
+    transforms = plan.transforms if is_needed else NO_TRANSFORMS
+    # A batch transform may mix its rows, and then gives none a place.
+    for lot in [[reject] for reject in numbered] if transforms.calls_for_batches else [numbered]:
+        for done in mapped(batches_of(schema, lot), transforms, converter, len(lot)):
+            data, locate = done.batch.data, done.batch.locate
+            if len(data):
+                yield [int(locate(row) if locate else lot[0].place) for row in range(len(data))], data

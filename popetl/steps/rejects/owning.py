@@ -13,7 +13,7 @@ from popetl.steps.context import RunContext
 def owner_of(step: MappingStep) -> str:
     source = step.source
     assert source is not None
-    facts = source.connection.name, source.object, source.query, source.where, step.target.where
+    facts = source.connection.name, source.object, source.query + source.arguments, source.where, step.target.where
     return hashlib.sha256("\0".join(facts).encode()).hexdigest()[:16]
 
 

@@ -76,7 +76,9 @@ class Retry(MappingStep):
         merge = step.merge or (Merge() if step.inc and step.inc.lookback is not None else None)
         where = step.target.where if group.is_rescoped(step.name, step.target.where) else group.scope
         retry = replace(
-            cls(**{field.name: getattr(step, field.name) for field in fields(step)}, origin=step, group=group.id),
+            cls(
+                **{field.name: getattr(step, field.name) for field in fields(MappingStep)}, origin=step, group=group.id
+            ),
             source=replace(step.source, where=""),
             target=replace(step.target, where=where),
             append=merge is None,
@@ -87,7 +89,7 @@ class Retry(MappingStep):
             checks=tuple(check for check in step.checks if check.name != "min_rows"),
         )
         if group.stage == "store":  # the mapping has already been applied to a row that the target refused
-            return replace(retry, entries=(), all_columns=True)
+            return replace(retry, entries=(), all_columns=True, transforms=())
         # A row with no position is loaded over any other.
         column = step.inc and group.schema.find(step.inc.column)
         if column and all((reject.row or {}).get(column.name) is not None for reject in group.rejects):

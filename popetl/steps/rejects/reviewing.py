@@ -18,6 +18,7 @@ from popetl.steps.context import RunContext
 from popetl.steps.faults import described
 from popetl.steps.loader.memory import Memory
 from popetl.steps.loader.retrying import load_step
+from popetl.steps.noting import note_rejects
 from popetl.steps.rejects.owning import kept_by
 from popetl.steps.rejects.replaying import Gone, Retry
 
@@ -34,7 +35,9 @@ def _kept(step: MappingStep, context: RunContext) -> list[Group]:
 
 def show(step: MappingStep, context: RunContext, result: StepResult) -> None:
     lines: list[str] = []
-    for group in _kept(step, context):
+    groups = _kept(step, context)
+    note_rejects(groups, context, result)
+    for group in groups:
         for reject in group.rejects:
             listed = {**reject.to_dict(), "at": group.at}
             result.rejects.append(listed)
@@ -86,6 +89,7 @@ def _require_position(step: Retry, context: RunContext) -> None:
 def discard(step: MappingStep, context: RunContext, result: StepResult) -> None:
     """State commits only with a load, so this is one that adds no rows."""
     if not _kept(step, context):
+        note_rejects((), context, result)
         return
     with context.connected(step.target.connection) as connector:
         target = connector.target(replace(step.final, where=""))
@@ -100,4 +104,5 @@ def discard(step: MappingStep, context: RunContext, result: StepResult) -> None:
                     pass
                 load.apply(0)
                 load.commit(state and replace(state, rejects=tuple(g for g in state.rejects if g not in own)))
+    note_rejects((), context, result)
     context.say(f"{step.name}: discarded {sum(len(group.rejects) for group in own):,} row(s)")

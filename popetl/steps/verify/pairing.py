@@ -20,8 +20,9 @@ from popetl.steps.loader.cursor import Cursor
 from popetl.steps.loader.fitting import Fit
 from popetl.steps.loader.partition import Periods
 from popetl.steps.loader.placing import Place
-from popetl.steps.plan import Field, Plan, Planner
+from popetl.steps.plan import Field, Plan
 from popetl.steps.structure import defined_schema, definition_of, empty_source, require_known_columns
+from popetl.steps.transforming.planning import planner_for
 from popetl.steps.verify.digests import Digester
 from popetl.steps.verify.forms import forms_for
 from popetl.steps.verify.reading import ReadBack
@@ -78,7 +79,7 @@ class Pairing:
             source = empty_source(step, existing, dialect)
         if existing is None and (definition := definition_of(self._endpoint, self._written, context)):
             existing = dialect.design(defined_schema(definition, self._endpoint, dialect, context))
-        return Planner(step, source, dialect, context).plan(existing)
+        return planner_for(step, source, dialect, context).plan(existing)
 
     def _digester(self) -> Digester:
         merge, names = self._fit.merge, tuple(self._fields)
@@ -89,7 +90,7 @@ class Pairing:
         if merge is None:
             return Digester(key, others)
         # Of a key's versions, `inc` has loaded the one with the greatest position last.
-        cursor = self._plan.cursors[self._step.inc.column].name if self._step.inc else None
+        cursor = self._plan.cursors[self._step.inc.column].name if self._step.inc and self._step.inc.column else None
         position = next((name for name, f in self._fields.items() if f.source and f.source.name == cursor), "")
         rank = merge.order_by or position
         return Digester(key, others, rank if rank in others else "", merge.keep_on_null)
@@ -123,7 +124,7 @@ class Pairing:
         copied = Unnarrowed(str(step.final), [*copies, _COUNTER])
         return (
             Scan(
-                Side(step.source.connection, mapped, theirs, self.digester, step.max_rejects or 0),
+                Side(step.source.connection, mapped, theirs, self.digester, step.max_rejects or 0, plan.transforms),
                 self._reading,
                 [plan.source.within(span) for span in source_spans] or [plan.source],
                 plan.source_columns(),

@@ -55,6 +55,8 @@ def identical_rows(source: Scan, target: Scan) -> int | None:
     copied = [outlet.field.copied for outlet in source.side.converter.outlets if outlet.field.name in source.side.forms]
     columns = list(filter(None, copied))
     (theirs, *others), (own,) = source.sources, target.sources
+    if source.side.transforms:
+        return None
     if others or len(columns) < len(copied) or not (isinstance(theirs, SqlSource) and isinstance(own, SqlSource)):
         return None
     if not (raw_format := theirs.raw_format(columns)) or raw_format != own.raw_format(target.columns):

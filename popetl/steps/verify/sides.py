@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,11 +9,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from popetl.connectors import connector_for
-from popetl.connectors.base import Batch, Connector, Slice
+from popetl.connectors.base import Connector, Slice
 from popetl.model.endpoints import Connection
 from popetl.steps.converting import Converter
 from popetl.steps.faults import described
-from popetl.steps.rejecting import sifted
+from popetl.steps.transforming.chain import NO_TRANSFORMS, Transforms
+from popetl.steps.transforming.running import Mapped, mapped
 from popetl.steps.verify.digests import Digester
 from popetl.steps.verify.forms import Form
 from popetl.steps.verify.tally import SHOWN
@@ -54,17 +54,18 @@ class Side:
     digester: Digester
     # In one batch.
     most_unusable: int = 0
+    transforms: Transforms = NO_TRANSFORMS
     # The `whole` digests of rows to show.
     sought: tuple[int, ...] = ()
 
     def seen(self, parts: Sequence[Slice], connector: Connector) -> Generator[Seen, None, None]:
         for part in parts:
             with closing(part.batches(connector)) as batches:
-                yield from map(self._digested, batches)
+                yield from map(self._digested, mapped(batches, self.transforms, self.converter, self.most_unusable))
 
-    def _digested(self, batch: Batch) -> Seen:
-        mapped, unusable = sifted(self.converter, batch, Counter(), self.most_unusable)
-        data, step = mapped.data, max(_VALUES_AT_ONCE // (len(self.forms) + 1), 1)
+    def _digested(self, done: Mapped) -> Seen:
+        data, unusable = done.batch.data, done.rejects
+        step = max(_VALUES_AT_ONCE // (len(self.forms) + 1), 1)
         digests, rows = [], {}
         for start in range(0, len(data), step):
             piece = data.slice(start, step)

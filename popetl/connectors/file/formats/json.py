@@ -1,0 +1,26 @@
+"""An array of JSON objects."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from popetl.connectors.file.formats import Format
+
+if TYPE_CHECKING:
+    from popetl.connectors.file.reading import File, Reader
+    from popetl.connectors.file.writers import WriterClass
+
+
+class Json(Format):
+    def reader(self, file: File) -> Reader:
+        from popetl.connectors.file.jsonrows import JsonReader
+
+        return JsonReader(file)
+
+    def writer(self, file: File) -> WriterClass:
+        from popetl.connectors.file.writers import JsonWriter
+
+        return JsonWriter
+
+
+FORMAT = Json()

@@ -1,0 +1,5 @@
+"""A JSON object on each line."""
+
+from popetl.connectors.file.formats.json import Json
+
+FORMAT = Json()

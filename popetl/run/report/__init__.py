@@ -1,0 +1,1 @@
+"""One HTML page about a project, from its files and its ledger."""

@@ -1,0 +1,1 @@
+"""The first steps with popetl: `copy`, `init` and `discover`."""

@@ -1,0 +1,1 @@
+"""What `copy` does to a table besides loading it."""

@@ -1,0 +1,1 @@
+"""Stable ids, and foreign keys that are filled by looking up the parent."""

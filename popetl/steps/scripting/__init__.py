@@ -1,0 +1,1 @@
+"""Python scripts, and the names that they find."""

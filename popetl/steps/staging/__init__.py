@@ -1,0 +1,1 @@
+"""The steps of a pipeline that stage files, run programs on them and load them."""

@@ -1,0 +1,67 @@
+"""Staged files have no header, so a load first learns which columns their fields are."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from popetl.connectors.base import Table
+from popetl.connectors.file.escaping import usual_width
+from popetl.model import types
+from popetl.model.errors import StepError
+from popetl.model.results import StepResult
+from popetl.model.schema import Column, Schema
+from popetl.spec.staged import RowsExtract, StagedLoad
+from popetl.steps.context import RunContext
+from popetl.steps.staging.folders import input_files
+from popetl.steps.structure import definition_of, generated_columns
+
+
+def name_fields(step: StagedLoad, context: RunContext, result: StepResult) -> None:
+    (feeder,), files = step.feeders, input_files(step)
+    if not files:
+        raise StepError(f"{feeder.name} has staged no file for it to load; to empty {step.final}, stage an empty one")
+    extracted = feeder.format.columns if isinstance(feeder, RowsExtract) else ()
+    width = len(extracted) or next(filter(None, map(usual_width, files)), 0)
+    numbered = [Column(f"col_{at}", extracted[at].type if extracted else types.UNKNOWN) for at in range(width)]
+    columns = numbered
+    if width and not step.names_its_columns:
+        if names := _table_names(step, width, context):
+            columns = [replace(column, name=name) for column, name in zip(numbered, names, strict=True)]
+            for own, name in zip(extracted, names, strict=False):
+                if own.name.casefold() != name.casefold() and own.name.casefold() in map(str.casefold, names):
+                    context.warn(result, f"fields fill columns in order, so the source's {own.name!r} goes to {name!r}")
+        elif extracted:
+            columns = [Column(column.name, column.type, column.nullable) for column in extracted]
+        else:
+            context.warn(
+                result, f'{step.final} is new, and its columns are called col_0 and so on; "columns" names them'
+            )
+    step.format.columns = tuple(columns)
+
+
+def _table_names(step: StagedLoad, width: int, context: RunContext) -> list[str]:
+    """None where there is no table yet."""
+    with context.connected(step.target.connection) as connector:
+        target = connector.target(step.final)
+        table = target.describe() if isinstance(target, Table) else None
+        filled = {column.name.casefold() for column in generated_columns(step, target.dialect)}
+    if table is None and (definition := definition_of(step.final, step, context)):
+        table = Schema(tuple(Column(entry.name, types.UNKNOWN) for entry in definition.entries))
+    if table is None or not table.columns:
+        return []
+    columns = [column for column in table.columns if not column.generated and column.name.casefold() not in filled]
+    for fed in (columns, [column for column in columns if not column.has_default]):
+        if len(fed) == width:
+            return [column.name for column in fed]
+    raise StepError(
+        f"{step.feeders[0].name} has staged rows of {width} field(s), and {step.final} has {len(columns)} column(s); "
+        'separate fields with tabs, or name the columns that they fill in "columns"'
+    )
+
+
+def expect_fields(step: StagedLoad, context: RunContext) -> None:
+    """For `map`, which stages nothing."""
+    assert step.source is not None
+    names = [*(f"col_{at}" for at in range(len(step.entries))), *filter(None, (e.source for e in step.entries))]
+    columns = tuple(Column(name, types.TEXT) for name in dict.fromkeys(names))
+    context.unmade[step.source.identity] = Schema(columns, positional=True)

@@ -1,0 +1,1 @@
+"""Users' functions, which stand between a source's rows and its mapping."""

@@ -1,0 +1,101 @@
+"""Plans a step that has transforms: its mapping on their columns, and its reading on the source's own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from popetl.connectors.base import Source
+from popetl.dialects.base import Dialect
+from popetl.model import types
+from popetl.model.schema import Column, Schema
+from popetl.model.types import Kind
+from popetl.spec.steps import Entry, MappingStep
+from popetl.steps.context import RunContext
+from popetl.steps.keys.parents import Parent
+from popetl.steps.plan import Plan, Planner
+from popetl.steps.structure import Nameless
+
+if TYPE_CHECKING:
+    from popetl.steps.transforming.view import Bounds, Hints
+
+
+def planner_for(
+    step: MappingStep,
+    source: Source,
+    dialect: Dialect,
+    context: RunContext,
+    parents: Mapping[str, Parent] | None = None,
+) -> Planner:
+    has_work = step.transforms and not isinstance(source, Nameless)
+    return (_TransformPlanner if has_work else Planner)(step, source, dialect, context, parents)
+
+
+class _TransformPlanner(Planner):
+    def __init__(
+        self,
+        step: MappingStep,
+        source: Source,
+        dialect: Dialect,
+        context: RunContext,
+        parents: Mapping[str, Parent] | None,
+    ) -> None:
+        self._known = parents
+        self._step = step
+        self._source = source
+        self._dialect = dialect
+        self._context = context
+
+    def plan(self, existing: Schema | None = None) -> Plan:
+        from popetl.steps.transforming.view import View
+
+        step = self._step
+        assert step.source is not None
+        with self._explaining():
+            view = View(step, self._source, self._bounds(existing))
+        unpicked = replace(
+            step, source=replace(step.source, where=""), inc=None, partition=None, append=step.accumulates
+        )
+        mapping = Planner(unpicked, view, self._dialect, self._context, self._known).plan(existing)
+        reading = self._reading(view.hints)
+        warnings = tuple(dict.fromkeys((*reading.warnings, *mapping.warnings)))
+        return replace(
+            mapping,
+            source=reading.source,
+            schema=reading.schema,
+            cursors=reading.cursors,
+            untyped=reading.untyped,
+            warnings=warnings,
+            transforms=view.transforms,
+        )
+
+    def _reading(self, hints: Hints) -> Plan:
+        """`where`, `inc` and `partition` come before the transforms."""
+        step, own = self._step, self._source.schema()
+        entries = [Entry(name, name, copy.type if (copy := self._copy_of(name)) else None) for name in hints]
+        renamed = {name.casefold() for name in step.cursors if not own.find(name)}
+        entries += (Entry(e.name, e.source, e.type) for e in step.entries if e.source and e.name.casefold() in renamed)
+        bound = Schema(tuple(Column(name, hint) for name, hint in hints.items() if hint))
+        copying = replace(step, entries=tuple(entries), all_columns=False)
+        return Planner(copying, self._source, self._dialect, self._context).plan(bound)
+
+    def _copy_of(self, name: str) -> Entry | None:
+        """The entry that takes the column to the target as it is."""
+        related = [e for e in self._step.entries if name.casefold() in (e.name.casefold(), (e.source or "").casefold())]
+        if not related:
+            return Entry(name, name) if self._step.all_columns else None
+        entry = related[0]
+        is_plain = entry == Entry(entry.name, entry.source, entry.type, optional=entry.optional, mapped=entry.mapped)
+        reads_it = (entry.source or name).casefold() == name.casefold()
+        return entry if is_plain and reads_it and len(related) == 1 else None
+
+    def _bounds(self, existing: Schema | None) -> Bounds:
+        bounds = {}
+        for name in self._source.schema().names:
+            if (entry := self._copy_of(name)) and (bound := self._bound_for(entry, existing)):
+                if bound.kind is Kind.TEXT:
+                    bounds[name] = types.TEXT, False
+                elif bound.kind is not Kind.DECIMAL or bound.precision:  # which Arrow could hold only as text
+                    bounds[name] = bound, bool(entry.type)
+        return bounds

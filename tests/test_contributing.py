@@ -1,0 +1,33 @@
+"""Each addition that CONTRIBUTING.md describes takes one source file. They are tried on a copy of the package."""
+
+import re
+import shutil
+
+from tests.support.workspace import ROOT
+
+PAGE = (ROOT / "CONTRIBUTING.md").read_text()
+
+
+def test_a_function_a_type_and_a_format_each_take_one_file(work, postgres, tmp_path):
+    package = shutil.copytree(ROOT / "popetl", tmp_path / "popetl")
+    function, row = re.findall(r"(?ms)^```python\n(.*?)^```", PAGE)
+    with (package / "transforms/functions.py").open("a") as functions:
+        functions.write(function)
+    dialect = package / "dialects/postgres.py"
+    dialect.write_text(dialect.read_text().replace("= table(\n", f"= table(\n{row}"))
+    shutil.copy(ROOT / "tests/support/formats/arrow.py", package / "connectors/file/formats")
+
+    postgres.run("CREATE TABLE t (word text, tx xid8)", "INSERT INTO t VALUES ('abc', '18446744073709551615')")
+    work.steps(
+        {"source": ["postgres", "t"], "target": ["file", "t.arrow"], "sttappend": {"word": {"f": "reverse()"}}},
+        {"source": ["file", "t.arrow"], "target": ["postgres", "back"]},
+    )
+    for command in ("run", "verify"):
+        work.process(command, cwd=tmp_path)
+    assert postgres.all("back") == [("cba", 2**64 - 1)]
+
+
+def test_the_paths_that_it_names_exist():
+    assert [
+        path for path in re.findall(r"[`(]((?:popetl|tests|docs)/[\w./-]+)", PAGE) if not (ROOT / path).exists()
+    ] == []
