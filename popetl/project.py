@@ -2,34 +2,17 @@
 
 from __future__ import annotations
 
-import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
-from importlib.util import find_spec
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from popetl.model.errors import ConfigError, RunFailed
-from popetl.model.results import RunResult, StepResult, StepStatus
-from popetl.run import validation
-from popetl.run.actions import action_for
-from popetl.run.graph import Node, build_graph
-from popetl.run.ledger import Ledger, last_results, step_keys
-from popetl.run.pool import ProcessPool
-from popetl.run.schedule import DueRun, is_scheduled, with_schedules
-from popetl.run.scheduler import Scheduler
-from popetl.run.selection import check_writers, select
-from popetl.spec.checking import Problems
-from popetl.spec.reader import project_folder, read_project, read_scripts
-from popetl.spec.settings import read_params
-from popetl.spec.steps import ExecStep, MappingStep, ProjectSpec, Step
-from popetl.steps.context import Listener, RunContext
+from popetl.model.results import RunResult, StepStatus
+from popetl.run import commands
+from popetl.run.opening import Origin, Params
+from popetl.run.planning import Names, listed
+from popetl.spec.reader import project_folder
 from popetl.steps.scripting.names import ScriptNames
-
-log = logging.getLogger("popetl")
-Names = Iterable[str] | None
-Params = Mapping[str, Any] | None
 
 
 class Project(ScriptNames):
@@ -50,28 +33,22 @@ class Project(ScriptNames):
         mappings: Sequence[Any] | None = None,
         **settings: Any,
     ) -> None:
-        self._has_files = folder is not None or connections is None
-        self._folder = project_folder(folder if self._has_files else ".")
-        self._settings = {"connections": connections, **settings}
-        self._mappings = mappings
-        self._listeners: list[Listener] = []
+        has_files = folder is not None or connections is None
+        folder = project_folder(folder if has_files else ".")
+        self._origin = Origin(folder, {"connections": connections, **settings}, mappings, has_files)
+        self._listeners = self._origin.listeners
 
     def validate(
         self, *, connect: bool = False, sources: Names = None, targets: Names = None, params: Params = None
     ) -> RunResult:
         """Checks every file, offline. With `connect` it also tries the connections."""
-        problems = Problems()
-        context = self._context(self._read(problems), params, problems)
-        steps = [node.step for node in self._plan(context, problems, sources, targets)[1]]
-        validation.check_scripts(steps, context, problems)
-        problems.raise_if_any()
-        return _succeeded(RunResult(validation.validated(steps, context, connect=connect)))
+        return commands.validate(self._origin, sources, targets, params, connect=connect)
 
     def map(
         self, *, dry_run: bool = False, sources: Names = None, targets: Names = None, params: Params = None
     ) -> RunResult:
         """Gives each target the structure that its mapping asks for."""
-        return self._perform("map", sources, targets, params, dry_run=dry_run)
+        return commands.perform(self._origin, "map", sources, targets, params, dry_run=dry_run)
 
     def load(
         self,
@@ -85,9 +62,8 @@ class Project(ScriptNames):
         params: Params = None,
     ) -> RunResult:
         """Moves the rows, and runs the mapping files' exec steps."""
-        return self._perform(
-            "load", sources, targets, params, append=append, full_refresh=full_refresh, resume=resume, wait=wait
-        )
+        options = {"append": append, "full_refresh": full_refresh, "resume": resume, "wait": wait}
+        return commands.perform(self._origin, "load", sources, targets, params, **options)
 
     def run(
         self,
@@ -102,25 +78,18 @@ class Project(ScriptNames):
         params: Params = None,
     ) -> RunResult:
         """Maps and loads each step, and runs the scripts, in order. With `due`, only pipelines whose time has come."""
-        return self._perform(
-            "run", sources, targets, params, due=due, append=append, full_refresh=full_refresh, resume=resume, wait=wait
-        )
+        options = {"append": append, "full_refresh": full_refresh, "resume": resume, "wait": wait}
+        return commands.perform(self._origin, "run", sources, targets, params, due=due, **options)
 
     def exec(self, connection: str, scripts: Any, params: Params = None, *, dry_run: bool = False) -> RunResult:
         """Runs files, folders or SQL text, each alone or as (item, params) or (priority, item, params)."""
-        problems = Problems()
-        project = read_project(self._folder, self._settings, [], problems, has_files=self._has_files)
-        context = self._context(
-            read_scripts(project.settings, connection, scripts, problems), params, problems, dry_run=dry_run
-        )
-        context.read_mappings = self._read_whole
-        return self._execute("exec", context, problems, None, None)
+        return commands.run_scripts(self._origin, connection, scripts, params, dry_run=dry_run)
 
     def verify(
         self, *, append: bool = False, sources: Names = None, targets: Names = None, params: Params = None
     ) -> RunResult:
         """Compares each source, as its mapping transforms it, with its target. A difference fails its step."""
-        return self._perform("verify", sources, targets, params, append=append)
+        return commands.perform(self._origin, "verify", sources, targets, params, append=append)
 
     def rejects(
         self,
@@ -134,32 +103,18 @@ class Project(ScriptNames):
         params: Params = None,
     ) -> RunResult:
         """Lists the rows that loads have set aside. `retry` first loads those that now pass; `discard` forgets them."""
-        if retry and discard:
-            raise ConfigError("--retry and --discard: pass one, and see what is left before the other")
-        chosen = [*_listed(step), *_listed(targets)]
-        return self._perform("retry" if retry else "discard" if discard else "show", sources, chosen, params, wait=wait)
+        chosen = [*listed(step), *listed(targets)]
+        return commands.review_rejects(self._origin, sources, chosen, params, retry=retry, discard=discard, wait=wait)
 
     def status(self, *, sources: Names = None, targets: Names = None) -> list[StepStatus]:
         """The last result of each step and of each script that `exec` has run, from the local ledger."""
-        project, nodes, chosen = self._survey(sources, targets)
-        last, keys = last_results(project.settings.state_dir), step_keys(node.step for node in nodes)
-        loading = [step for step in chosen if not isinstance(step, MappingStep) or step.source]
-        found = with_schedules(
-            {step: last.get(keys[step]) or StepStatus(step.name) for step in loading}, nodes, project
-        )
-        by_exec = [status for status in last.values() if status.command == "exec" and status not in found]
-        return found if sources or targets else found + by_exec
+        return commands.status(self._origin, sources, targets)
 
     def report(
         self, output: str | os.PathLike[str] | None = None, *, sources: Names = None, targets: Names = None
     ) -> Path:
         """Writes one HTML page, by default popetl-report.html, from the project's files and the local ledger."""
-        from popetl.run.report.facts import gather
-        from popetl.run.report.writing import write_report
-
-        project, nodes, chosen = self._survey(sources, targets)
-        facts = gather(project.settings.state_dir, nodes, set(chosen), is_whole=not (sources or targets))
-        return write_report(output or "popetl-report.html", self._folder, facts)
+        return commands.report(self._origin, output, sources, targets)
 
     @staticmethod
     def schema() -> dict[str, Any]:
@@ -167,16 +122,6 @@ class Project(ScriptNames):
         from popetl.spec.editors import json_schema
 
         return json_schema()
-
-    def _survey(self, sources: Names, targets: Names) -> tuple[ProjectSpec, list[Node], list[Step]]:
-        """The whole graph and the chosen steps, whether or not their connections can be used here."""
-        problems = Problems()
-        project = self._read(problems)
-        nodes = build_graph(project, problems)
-        steps = [node.step for node in nodes if not isinstance(node.step, ExecStep)]
-        chosen = select(steps, _listed(sources), _listed(targets), problems, usable=False)
-        problems.raise_if_any()
-        return project, nodes, chosen
 
     @classmethod
     def copy(
@@ -202,108 +147,15 @@ class Project(ScriptNames):
 
     def discover(self, source: str, target: str, *, tables: Names = None, incremental: bool = False) -> Path:
         """Writes a new mapping file for the tables of the connection `source`."""
-        from popetl.run.starting.discovering import discover
+        return commands.discover(self._origin, source, target, tables, incremental=incremental)
 
-        problems = Problems()
-        with closing(self._context(self._read(problems), None, problems)) as context:
-            problems.raise_if_any()
-            return discover(source, target, _listed(tables), context, incremental=incremental)
-
-    def _copy(self, source: Any, target: Any, *, tables: Names, verify: bool, **options: Any) -> RunResult:
-        from popetl.run.starting.copying import copy
-
-        problems = Problems()
-        project = read_project(Path.cwd(), self._settings, [], problems, has_files=False)
-        with closing(self._context(project, None, problems, listeners=self._listeners, **options)) as context:
-            problems.raise_if_any()
-            return _succeeded(copy(os.fspath(source), os.fspath(target), _listed(tables), context, verify=verify))
+    def _copy(self, source: Any, target: Any, **options: Any) -> RunResult:
+        return commands.copy(self._origin, source, target, **options)
 
     def _init(self) -> Path:
         from popetl.run.starting.example import write_example
 
-        return write_example(self._folder)
+        return write_example(self._origin.folder)
 
     def _ask(self, request: str, *arguments: Any) -> Any:
-        from popetl.run.scripting import open_desk
-
-        with closing(self._context(self._read_whole(), None, Problems())) as context:
-            return open_desk(context, None, StepResult(request)).answer(request, *arguments)
-
-    def _read_whole(self) -> ProjectSpec:
-        project = self._read(problems := Problems())
-        problems.raise_if_any()
-        return project
-
-    def _read(self, problems: Problems) -> ProjectSpec:
-        return read_project(self._folder, self._settings, self._mappings, problems, has_files=self._has_files)
-
-    def _context(self, project: ProjectSpec, params: Params, problems: Problems, **options: Any) -> RunContext:
-        context = RunContext(project, ProcessPool(project.settings.processes), **options)
-        if project.settings.scheduler and find_spec("distributed"):
-            from popetl.run.cluster import DaskCluster
-
-            context.cluster = DaskCluster(project.settings.scheduler)
-        elif project.settings.scheduler:
-            problems.add("--scheduler", 'it needs Dask; in popetl\'s source folder, run: pip install ".[dask]"')
-        with problems.at("parameters"):
-            context.given_params = read_params(params or {})
-        if not isinstance(context.wait, int | float):
-            problems.add("wait", "must be a number of seconds")
-        if context.append and context.full_refresh:
-            problems.add("--append and --full-refresh", "one keeps the old rows and the other does not; pass one")
-        return context
-
-    def _plan(
-        self, context: RunContext, problems: Problems, sources: Names, targets: Names
-    ) -> tuple[list[Node], list[Node]]:
-        """The whole graph, and the nodes that are chosen."""
-        for warning in problems.warnings:
-            log.warning("%s", warning)
-        # With steps missing, the checks across steps would only mislead.
-        problems.raise_if_any()
-        nodes = {node.step: node for node in build_graph(context.project, problems, files_apart=context.due)}
-        check_writers(context.project, problems, append=context.append, full_refresh=context.full_refresh)
-        steps = [step for step in nodes if not isinstance(step, ExecStep)]
-        if not steps and not problems.errors:
-            raise ConfigError(f"{self._folder} has no steps; add a mapping file, such as orders.json")
-        if context.due:
-            steps = [step for step in steps if is_scheduled(nodes[step])]
-        # A connection that cannot be used matters only once its pipeline is due.
-        chosen = select(steps, _listed(sources), _listed(targets), problems, usable=not context.due)
-        validation.check_sql(chosen, context, problems)
-        validation.check_syntax(chosen, problems)
-        return list(nodes.values()), [nodes[step] for step in chosen]
-
-    def _perform(self, command: str, sources: Names, targets: Names, params: Params, **options: Any) -> RunResult:
-        problems = Problems()
-        context = self._context(self._read(problems), params, problems, **options)
-        return self._execute(command, context, problems, sources, targets)
-
-    def _execute(
-        self, command: str, context: RunContext, problems: Problems, sources: Names, targets: Names
-    ) -> RunResult:
-        nodes, chosen = self._plan(context, problems, sources, targets)
-        problems.raise_if_any()
-        keys = step_keys(node.step for node in nodes)
-        if command in ("verify", "show", "discard"):  # a failure in one table says nothing of the next
-            nodes = chosen = [Node(node.step) for node in chosen]
-        actions = {node: action for node in chosen if (action := action_for(command, node.step, context))}
-        with ExitStack() as stack:
-            stack.enter_context(closing(context))
-            context.listeners += self._listeners
-            if not context.dry_run and command != "show":
-                context.listeners.append(
-                    stack.enter_context(closing(Ledger(context.settings.state_dir, context.id, command, keys)))
-                )
-            runner = DueRun(nodes, chosen, actions, context) if context.due else Scheduler(nodes, actions, context)
-            return _succeeded(runner.run())
-
-
-def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(map(str, names or ()))
-
-
-def _succeeded(result: RunResult) -> RunResult:
-    if not result.ok:
-        raise RunFailed(result)
-    return result
+        return commands.ask(self._origin, request, *arguments)

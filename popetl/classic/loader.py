@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from popetl.classic.settings import config, configured_project
 from popetl.model.results import RunResult
-from popetl.project import Names
+from popetl.run.planning import Names
 
 
 def loading(appendData: bool = False, sourceList: Names = None, destList: Names = None) -> RunResult:

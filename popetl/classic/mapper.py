@@ -8,7 +8,7 @@ from popetl.dialects.base import Dialect
 from popetl.model.errors import ConfigError
 from popetl.model.results import RunResult
 from popetl.model.types import Kind
-from popetl.project import Names
+from popetl.run.planning import Names
 
 
 def loadJson(sourceList: Names = None, destList: Names = None) -> RunResult:

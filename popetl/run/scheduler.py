@@ -39,20 +39,24 @@ class Scheduler:
 
     def run(self) -> RunResult:
         result = RunResult(list(self._results.values()))
-        with ThreadPoolExecutor(len(self._actions) or 1, "popetl-step") as threads:
-            try:
-                while self._waiting or self._running:
-                    if not self._start_ready(threads):
-                        self._collect()
-            except BaseException as reason:
-                # A cancel that comes between two statements finds nothing to end, so it is repeated.
-                self._context.stop()
-                while wait(self._running, timeout=0.5).not_done:
-                    self._context.stop()
-                if isinstance(reason, KeyboardInterrupt):
-                    raise Stopped(result) from None
-                raise
+        try:
+            with ThreadPoolExecutor(len(self._actions) or 1, "popetl-step") as threads:
+                self._run_all(threads)
+        except KeyboardInterrupt:
+            raise Stopped(result) from None
         return result
+
+    def _run_all(self, threads: ThreadPoolExecutor) -> None:
+        try:
+            while self._waiting or self._running:
+                if not self._start_ready(threads):
+                    self._collect()
+        except BaseException:
+            # A cancel that comes between two statements finds nothing to end, so it is repeated.
+            self._context.stop()
+            while wait(self._running, timeout=0.5).not_done:
+                self._context.stop()
+            raise
 
     def _start_ready(self, threads: ThreadPoolExecutor) -> bool:
         stage = min(node.stage for node in (*self._waiting, *self._running.values()))

@@ -7,9 +7,7 @@ from functools import cache, partial
 
 from popetl.model.errors import ConfigError
 from popetl.model.results import StepResult, StepStatus
-from popetl.run.graph import build_graph
 from popetl.run.ledger import last_results, step_keys
-from popetl.spec.checking import Problems
 from popetl.spec.steps import PythonStep, Step
 from popetl.steps.context import RunContext
 from popetl.steps.scripting.desk import Desk
@@ -35,8 +33,7 @@ def open_desk(context: RunContext, script: PythonStep | None, tally: StepResult)
         except ConfigError as error:  # nothing depends on the ledger
             context.warn(tally, str(error))
             return {}
-        keys = step_keys([node.step for node in build_graph(project, Problems())])
-        return {step: last[key] for step, key in keys.items() if key in last}
+        return {step: last[key] for step, key in step_keys(project.steps).items() if key in last}
 
     models = Models(project, lambda step: context.results.get(step) or recorded().get(step))
     return Desk(replace(context, project=project), models, script, tally)

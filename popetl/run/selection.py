@@ -1,4 +1,4 @@
-"""Which steps a run includes, and whether they can run together."""
+"""Which steps a run includes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from popetl.model.endpoints import Endpoint
 from popetl.model.schema import suggest
 from popetl.spec.checking import Problems
 from popetl.spec.staged import FilesExtract, StagingStep, with_feeders
-from popetl.spec.steps import BlockedStep, MappingStep, ProjectSpec, PythonStep, ScriptStep, Step
+from popetl.spec.steps import BlockedStep, MappingStep, PythonStep, ScriptStep, Step
 
 
 def select(
@@ -75,32 +75,3 @@ def _target_names(step: Step) -> list[str]:
     if isinstance(step, ScriptStep | PythonStep):
         return _target_names(step.model) if step.model else [step.owner, *(c.name for c in step.connections)]
     return [step.name, *_names(step.target)] if isinstance(step, BlockedStep | StagingStep) else []
-
-
-def check_writers(project: ProjectSpec, problems: Problems, *, append: bool, full_refresh: bool) -> None:
-    for identity, writers in project.writers.items():
-        definitions = [step for step in writers if step.source is None]
-        for step in definitions:
-            if _definition(step) != _definition(definitions[0]):
-                problems.add(step.place, f"{step.target} is defined otherwise at {definitions[0].place}; keep one")
-        loads = [step for step in writers if step.source]
-        for at, step in enumerate(loads):
-            earlier = [other for other in loads[:at] if step.target.where in ("", other.target.where)]
-            if not earlier:
-                continue
-            cure = None
-            if step.landing and step.landing.identity == identity:
-                cure = "give this one a landing table of its own"
-            elif step.merge and step.merge.delete_missing:
-                cure = 'with "delete_missing", give each a target where'
-            elif not (append or step.append or step.merge or step.inc):
-                cure = 'give this one "mode": "append", or give each a target where'
-            elif full_refresh and not step.merge and all(other.merge for other in earlier):
-                cure = "for --full-refresh, list this one first"
-            if cure:
-                clash = f"this step would replace the rows that the one at {earlier[0].place} puts in {step.target}"
-                problems.add(step.place, f"{clash}; {cure}")
-
-
-def _definition(step: MappingStep) -> object:
-    return step.entries, step.primary_key, step.indexes, step.seq

@@ -175,8 +175,9 @@ class RunContext:
                 self._idle.pop().close()
 
     def close(self) -> None:
-        self.workers.close()
-        if self.cluster:
-            self.cluster.close()
-        self.cleanups.close()
-        self.close_idle_sessions()
+        """Each part is closed, though a stop or a failure cuts short the one before it."""
+        with ExitStack() as parts:
+            parts.callback(self.close_idle_sessions)
+            parts.callback(self.cleanups.close)
+            for workers in filter(None, (self.cluster, self.workers)):
+                parts.callback(workers.close)
