@@ -15,6 +15,7 @@ from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, OperationFailure
 
 from popetl.connectors.base import Counts, Load, Write, Writer
+from popetl.connectors.base.scopes import Scope, naming_columns
 from popetl.connectors.mongo.encoding import with_fields
 from popetl.connectors.mongo.extended import CODEC, RAW, Document
 from popetl.connectors.mongo.filters import all_of, within
@@ -22,7 +23,7 @@ from popetl.connectors.mongo.journal import Journal, patch
 from popetl.connectors.mongo.landing import Landing
 from popetl.connectors.mongo.merging import Merger
 from popetl.connectors.mongo.spool import ACTIONS, Action, Spool, chunked
-from popetl.connectors.mongo.writing import DocumentWriter, Numbering, naming_columns, refusal, spelled
+from popetl.connectors.mongo.writing import DocumentWriter, Numbering, refusal, spelled
 from popetl.model.errors import Misfit, StepError
 from popetl.model.state import TargetState
 
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 # It outlived its time, and so is gone; it is too large; the collection is capped.
 _BEYOND_A_TRANSACTION = (290, 251, 257, 388, 263)
-_WHERE = "the target's where"
 
 
 class ChangingLoad(Load):
@@ -41,7 +41,7 @@ class ChangingLoad(Load):
         self._encoder = table.encoder(write.columns)
         self._collation = table.existing().collation
         window = within(write.window, (write.window.column,)) if write.window else {}
-        self._scopes = {_WHERE: table.scope, "the window": window}
+        self._scopes = {Scope.WHERE: table.scope, Scope.WINDOW: window}
         self._spool = Spool()
         self._merger = write.merge and Merger(table, write, write.merge, self._encoder, self._spool)
         self._writer = DocumentWriter(self._encoder, self._take)
@@ -68,14 +68,13 @@ class ChangingLoad(Load):
             else:
                 self._spool.plan("insert", documents)
 
-    def _require_within(self, documents: list[bytes], scope: Document, what: str) -> None:
+    def _require_within(self, documents: list[bytes], scope: Document, what: Scope) -> None:
         for chunk in chunked((RawBSONDocument(document), len(document)) for document in documents):
             stages: list[Document] = [{"$documents": {"$literal": chunk}}, {"$match": {"$nor": [scope]}}, {"$limit": 1}]
             for outside in self._table.database.aggregate(stages, collation=self._collation):
-                if self._write.max_rejects is not None and what == _WHERE and not self._landing:
-                    raise Misfit(0, f"lies outside {what}")
-                row = spelled(naming_columns(self._write), outside)
-                raise StepError(f"the row with {row} lies outside {what}; filter the source to match it")
+                if self._write.max_rejects is not None and what is Scope.WHERE and not self._landing:
+                    raise what.misfit()
+                raise StepError(what.complaint(spelled(naming_columns(self._write), outside)))
 
     def apply(self, rows: int) -> Counts:
         with self._translating():

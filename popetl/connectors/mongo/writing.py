@@ -98,13 +98,6 @@ def _single(values: pa.Array, held: DataType, column: Column) -> pa.RecordBatch:
     return pa.record_batch([convert(values, held, column.type)], [column.name])
 
 
-def naming_columns(write: Write) -> Sequence[str]:
-    """Those by which an error names a row."""
-    names = [column.name for column in write.columns]
-    key = [name for name in write.structure.primary_key if name in names]
-    return write.merge.keys if write.merge else key or names[:_SHOWN_COLUMNS]
-
-
 def spelled(names: Sequence[str], document: Mapping[str, Any] | bytes) -> str:
     fields = bson.decode(document, CODEC) if isinstance(document, bytes) else document
     values = (fields.get(name) for name in names)
