@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from importlib import import_module
 from typing import ClassVar
 
 from popetl.dialects.capacity import holds
@@ -13,6 +14,9 @@ from popetl.model import types
 from popetl.model.errors import StepError
 from popetl.model.schema import Schema, suggest
 from popetl.model.types import DataType, Kind, Quirk, timestamp
+
+# Where several have a name that COMMON lacks, the first says what it means.
+_SYSTEMS = ("postgres", "mssql", "mysql", "oracle", "duckdb", "vertica", "redshift", "access", "sqlite", "mongo")
 
 
 class Dialect:
@@ -48,7 +52,7 @@ class Dialect:
     def declared(self, spelling: str) -> DataType:
         """The meaning of a type in a mapping, in any dialect's spelling. Raises ValueError."""
         name, sizes = split_spelling(spelling) or (spelling, ())
-        reader = self.types.get(name) or COMMON.get(name)
+        reader = self.types.get(name) or COMMON.get(name) or _elsewhere(name)
         if reader is None:
             raise ValueError(f"unknown type {spelling!r}; {suggest(name, [*COMMON, *self.types])}")
         try:
@@ -103,3 +107,10 @@ class Dialect:
                     'rename one with "sttappend"'
                 )
             seen[key] = name
+
+
+def _elsewhere(name: str) -> Reader | None:
+    """A type that only other systems have. One with no neutral meaning is text."""
+    dialects: Iterable[Dialect] = (import_module(f"popetl.dialects.{system}").DIALECT for system in _SYSTEMS)
+    reader = next((dialect.types[name] for dialect in dialects if name in dialect.types), None)
+    return reader and (lambda *sizes: types.TEXT if reader(*sizes).kind is Kind.OTHER else reader(*sizes))

@@ -35,6 +35,9 @@ def holds(wide: DataType, narrow: DataType) -> bool:
     match wide.kind, narrow.kind:
         case Kind.TIMESTAMP, Kind.TIMESTAMP | Kind.DATE:
             return fine_enough and (wide.zoned == narrow.zoned or (narrow.zoned and wide.has(Quirk.UTC_CLOCK)))
+        case Kind.FLOAT, Kind.INTEGER:
+            exact_up_to: int = 2 ** (53 if wide.precision == 64 else 24)
+            return wide.scale is None and max(-narrow.low, narrow.high) <= exact_up_to
         case Kind.DURATION, Kind.TIME:
             return fine_enough
         case Kind.OTHER, Kind.DURATION:
@@ -70,6 +73,8 @@ def widest(one: DataType, other: DataType) -> DataType | None:
             return types.decimal()
         scale = max(one.scale or 0, other.scale or 0)
         return types.decimal(max(one.whole_digits, other.whole_digits) + scale, scale)
+    if Kind.FLOAT in (one.kind, other.kind) and holds(types.DOUBLE, one) and holds(types.DOUBLE, other):
+        return types.DOUBLE
     if one.kind is other.kind is Kind.TEXT:
         return types.text(max(one.length, other.length) if one.length and other.length else None)
     if one.kind is other.kind is Kind.TIMESTAMP and one.zoned == other.zoned:

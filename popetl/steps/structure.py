@@ -14,7 +14,8 @@ from popetl.model.modes import VALID_FROM, VALID_TO
 from popetl.model.schema import Column, Index, Schema, match_name, suggest
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
-from popetl.steps.plan import Plan, Planner
+from popetl.steps.plan import Plan
+from popetl.steps.planner import Planner
 
 
 class NoRows(Source):

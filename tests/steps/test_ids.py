@@ -121,3 +121,26 @@ def test_a_wrong_id_is_explained(sqlite, work, keys, code, message):
     work.connect(db=sqlite).write("in.csv", "first,last\nAda,Lovelace\nAda,Byron\n")
     assert message in work.steps(PEOPLE | keys).fails("load", code=code)
     assert sqlite.tables() == []
+
+
+def test_stored_ids_never_change(work):
+    """Users keep these. They are written out, so that no change to a helper can move them."""
+    pinned = {
+        "text": ("Zoë ", "10b963f9-33d1-5a0c-a62d-dc3e32f70e51"),
+        "bigint": ("-9223372036854775808", "05ff1d24-7153-5026-99be-e4827ce41034"),
+        "decimal": ("1234567890123456789.500", "8bfc4e86-0dae-5a5d-81b5-398a3324db86"),
+        "double": ("1e-7", "d2f6ecef-fc4e-5c7f-88aa-b691363452d9"),
+        "boolean": ("false", "ca564140-9bf1-5e26-ad69-6c89a23f6411"),
+        "date": ("2026-01-31", "9645edfe-5f89-51c7-ac7b-341977539cc3"),
+        "time": ("09:30:00.120", "eefe7a74-1932-50dc-bc1c-b05d59ea052e"),
+        "timestamp": ("2026-01-31T09:30:00", "b8cd62d2-ad81-5f7f-a0fd-31e80f75c2d9"),
+        "timestamptz": ("2026-01-31 02:00:00+02:00", "9645edfe-5f89-51c7-ac7b-341977539cc3"),
+        "uuid": ("0B8F1F0E-3D55-4C1A-9A57-6D1C2F4E8A90", "5429c103-2f15-5db6-859c-dbfebee91383"),
+        "blob": ("\\x00FF", "b01ed017-7ff7-5c08-9065-66ec9ab43407"),
+        "int": ("", "5c7752c6-aee7-5600-b503-e419ddfea932"),
+    }
+    work.write("in.csv", f"{','.join(pinned)}\n{','.join(value for value, _ in pinned.values())}\n")
+    typed = {"source": ["file", "in.csv"], "columns": {name: name for name in pinned}}
+    work.steps(*({**typed, "target": ["file", f"{n}.csv"], "id": {"from": [n]}} for n in pinned)).cli("load")
+    made = {name: next(csv.DictReader(io.StringIO(work.read(f"{name}.csv"))))["id"] for name in pinned}
+    assert made == {name: stored for name, (_, stored) in pinned.items()}

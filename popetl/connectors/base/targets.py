@@ -101,15 +101,8 @@ class Table(Target):
     def foreign_keys(self) -> list[ForeignKey]:
         return []
 
-    def foreign_key(
-        self,
-        columns: Sequence[str],
-        parent: str,
-        structure: Schema,
-        parent_columns: Sequence[str],
-        actions: Sequence[str] = (),
-    ) -> ForeignKey | None:
-        """One to a table of its connection, with those of the actions that the system has; None if it cannot be."""
+    def declarable(self, key: ForeignKey, parent: Schema) -> ForeignKey | None:
+        """The key as this system can have it, if at all. `key.parent` is written as a mapping writes a table."""
         return None
 
     def unlinking(self, keys: Sequence[ForeignKey]) -> list[str]:

@@ -16,6 +16,7 @@ from popetl.model.schema import Column, ForeignKey, Index, Schema
 class DuckdbTable(SqlTable):
     shared_stage = ""
     remakes_for_keys = True
+    refers_across_schemas = False
 
     @property
     def _catalog(self) -> DuckdbCatalog:
@@ -63,17 +64,6 @@ class DuckdbTable(SqlTable):
         end = len(existing.columns)
         parts[end:end] = (self.dialect.column_definition(column, schema) for column in added)
         return self._remaking(self.table, [*parts, *keys])
-
-    def foreign_key(
-        self,
-        columns: Sequence[str],
-        parent: str,
-        structure: Schema,
-        parent_columns: Sequence[str],
-        actions: Sequence[str] = (),
-    ) -> ForeignKey | None:
-        key = super().foreign_key(columns, parent, structure, parent_columns, actions)
-        return None if key and key.parent_schema else key  # it cannot leave its schema
 
     def unlinking(self, keys: Sequence[ForeignKey]) -> list[str]:
         return self._remaking(self.table, without_keys(self._catalog.definition(self.table), keys)) if keys else []

@@ -10,8 +10,6 @@ from popetl.connectors.sql.source import SqlSource
 from popetl.model.endpoints import Endpoint
 from popetl.model.schema import Column
 
-_BYTES_PER_VALUE = 16
-
 
 class MssqlSource(SqlSource):
     def __init__(self, connector: SqlConnector, endpoint: Endpoint) -> None:
@@ -32,4 +30,4 @@ class MssqlSource(SqlSource):
             return Estimate()
         if any(self.conditions):
             rows = self.connector.value(self.select("COUNT_BIG(*)"))
-        return Estimate(rows * len(columns) * _BYTES_PER_VALUE, rows)
+        return self.sized(rows, columns)

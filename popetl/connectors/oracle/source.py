@@ -19,6 +19,8 @@ _STATISTICS = "SELECT num_rows, avg_row_len FROM all_tables WHERE owner = {0} AN
 
 class OracleSource(SqlSource):
     connector: OracleConnector
+    # Most keys are a plain NUMBER, which the open ranges divide as well as an integer.
+    ranged_kinds = (Kind.INTEGER, Kind.DECIMAL)
 
     def __init__(self, connector: OracleConnector, endpoint: Endpoint) -> None:
         super().__init__(connector, endpoint)
@@ -33,13 +35,6 @@ class OracleSource(SqlSource):
             for rows, width in self.connector.catalog.about(_STATISTICS, self.table):
                 return Estimate(int(rows * (width or 0)), int(rows))
         return Estimate()
-
-    def shares(self, parts: int) -> list[str]:
-        """Most keys are a plain NUMBER, which the open ranges divide as well as an integer."""
-        first = next((self._schema[name] for name in self._schema.primary_key), None)
-        if first is None or first.type.kind not in (Kind.INTEGER, Kind.DECIMAL):
-            return [""]
-        return self.key_ranges(self.dialect.quote(first.name), parts)
 
 
 def _possibly_empty(column: Column) -> Column:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 from popetl.connectors.base import Counts, Refusal
 from popetl.connectors.halves import misfits, shifted
+from popetl.connectors.sql.changes import Change, Changes
 from popetl.connectors.sql.publish import Publisher
 from popetl.connectors.sql.refusals import undoing
 from popetl.connectors.sql.stage import ROW_NUMBER, Stage
@@ -21,9 +22,6 @@ _PIECE_ROWS = 2000
 class PiecewisePublisher(Publisher):
     """It tries all rows at once, and only then numbers them and starts over."""
 
-    # How many are numbered; None in the first try.
-    _rows: int | None = None
-
     def _transact(self, stage: Stage, everything: str, rows: int) -> Counts:
         try:
             return super()._transact(stage, everything, rows)
@@ -33,31 +31,29 @@ class PiecewisePublisher(Publisher):
         # MySQL would commit on making a table.
         self._connector.rollback()
         stage.number()
-        if self._keys:
+        if self._matching.keys:
             self._prepare(stage)
-        self._rows = int(self._connector.value(f"SELECT COUNT(*) FROM {stage.quoted}"))
+        numbered = int(self._connector.value(f"SELECT COUNT(*) FROM {stage.quoted}"))
         self._refused: list[Misfit] = []
-        self._begin(stage, everything)
+        changes = self._begin(stage, everything)
         # However many rows there are, each attempt should look up its own, and not scan the table.
-        counts = self._change(min(rows, 1))
+        counts = changes.make(min(rows, 1), partial(self._bring, changes, numbered))
         counts = replace(counts, refused=tuple(self._taken_out(stage, misfit) for misfit in self._refused))
         if inspection := self._table.inspection(self._write, stage):
-            self._require_enough(self._rows - len(self._refused))
-            inspection.test_target(self._current)
+            self._require_enough(numbered - len(self._refused))
+            inspection.test_target(changes.current)
         return counts
 
-    def _bring(self, change: Callable[[], tuple[int, int]]) -> tuple[int, int]:
-        if self._rows is None:
-            return change()
-        rows, most, counts = self._rows, self._write.max_rejects or 0, [(0, 0)]
+    def _bring(self, changes: Changes, rows: int, change: Change) -> tuple[int, int]:
+        most, counts = self._write.max_rejects or 0, [(0, 0)]
 
         def attempt(first: int, start: int, end: int) -> None:
-            self._piece, last_seq = [self._between(first + start, first + end)], self._last_seq
+            changes.piece, last_seq = [self._between(first + start, first + end)], changes.last_seq
             try:
                 with undoing(self._connector, self._write.columns):
                     counts.append(change())
             except Misfit:
-                self._last_seq = last_seq
+                changes.last_seq = last_seq
                 raise
 
         def refused_in(first: int, length: int) -> Iterator[Misfit]:
@@ -71,7 +67,7 @@ class PiecewisePublisher(Publisher):
         # A row may have needed a later one, as its parent or to give up a unique value.
         while len(refused) < tried:
             tried, refused = len(refused), [again for misfit in refused for again in refused_in(misfit.row, 1)]
-        self._refused, self._piece = refused, []
+        self._refused, changes.piece = refused, []
         return sum(inserted for inserted, _ in counts), sum(updated for _, updated in counts)
 
     def _between(self, start: int, end: int) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Generator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import ClassVar, Self
 
 import pyarrow as pa
 
-from popetl.connectors.base import Batch, Connector, FilteringSource, Slice
+from popetl.connectors.base import Batch, Connector, Estimate, FilteringSource, Slice
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.dialects.sql import TableName, users_condition, where
 from popetl.model.endpoints import Endpoint
@@ -40,6 +40,10 @@ class SqlSlice(Slice):
 
 
 class SqlSource(FilteringSource):
+    # Of a key by whose ranges rows can be divided.
+    ranged_kinds: ClassVar[tuple[Kind, ...]] = (Kind.INTEGER,)
+    bytes_per_value: ClassVar[int] = 16
+
     def __init__(self, connector: SqlConnector, endpoint: Endpoint) -> None:
         self.connector = connector
         self.dialect = dialect = connector.dialect
@@ -67,12 +71,17 @@ class SqlSource(FilteringSource):
         """A query on the relation, with whatever must stand around it."""
         return query
 
+    def sized(self, rows: int, columns: Sequence[Column]) -> Estimate:
+        return Estimate(rows * len(columns) * self.bytes_per_value, rows)
+
+    @property
+    def ranged_key(self) -> str | None:
+        first = next((self._schema[name] for name in self._schema.primary_key), None)
+        return self.dialect.quote(first.name) if first and first.type.kind in self.ranged_kinds else None
+
     def shares(self, parts: int) -> list[str]:
         """Conditions that divide the rows: by default, ranges of an integer that starts the primary key."""
-        first = next((self._schema[name] for name in self._schema.primary_key), None)
-        if first is None or first.type.kind is not Kind.INTEGER:
-            return [""]
-        return self.key_ranges(self.dialect.quote(first.name), parts)
+        return self.key_ranges(key, parts) if (key := self.ranged_key) else [""]
 
     def key_ranges(self, key: str, parts: int) -> list[str]:
         """Even ranges of an indexed integer that is never NULL. The first and the last are open."""

@@ -34,6 +34,7 @@ class SqlTable(Table):
     arrival: ClassVar[str] = ""
     # It takes keys only as it is made, so `column_changes` adds them, by making it again.
     remakes_for_keys: ClassVar[bool] = False
+    refers_across_schemas: ClassVar[bool] = True
 
     def __init__(self, connector: SqlConnector, endpoint: Endpoint) -> None:
         self.connector = connector
@@ -220,21 +221,17 @@ class SqlTable(Table):
     def foreign_keys(self) -> list[ForeignKey]:
         return self.connector.catalog.foreign_keys(self.table)
 
-    def foreign_key(
-        self,
-        columns: Sequence[str],
-        parent: str,
-        structure: Schema,
-        parent_columns: Sequence[str],
-        actions: Sequence[str] = (),
-    ) -> ForeignKey | None:
-        dialect, key = self.dialect, tuple(match_name(name, structure.names) or name for name in parent_columns)
-        referable = structure if dialect.refers_to_indexes else replace(structure, indexes=())
-        if not (dialect.declares_foreign_keys and referable.has_index(Index(key, unique=True))):
+    def declarable(self, key: ForeignKey, parent: Schema) -> ForeignKey | None:
+        dialect, columns = self.dialect, tuple(match_name(name, parent.names) or name for name in key.parent_columns)
+        referable = parent if dialect.refers_to_indexes else replace(parent, indexes=())
+        if not (dialect.declares_foreign_keys and referable.has_index(Index(columns, unique=True))):
             return None
-        table = self.connector.catalog.resolve(parent)
-        possible = tuple(action for action in actions if re.fullmatch(dialect.key_actions, action))
-        return ForeignKey(tuple(columns), table.name, key, table.schema * (table.schema != self.table.schema), possible)
+        table = self.connector.catalog.resolve(key.parent)
+        schema = "" if table.schema == self.table.schema else table.schema
+        if schema and not self.refers_across_schemas:
+            return None
+        actions = tuple(action for action in key.actions if re.fullmatch(dialect.key_actions, action))
+        return ForeignKey(key.columns, table.name, columns, schema, actions)
 
     def unlinking(self, keys: Sequence[ForeignKey]) -> list[str]:
         return [self.dialect.drop_foreign_key(self.table, key) for key in keys]

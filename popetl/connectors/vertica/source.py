@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from popetl.connectors.vertica.connector import VerticaConnector
 
 _MOST_HASHED_COLUMNS = 8
-_BYTES_PER_VALUE = 12
 
 
 class _Share(SqlSlice):
@@ -26,6 +25,8 @@ class _Share(SqlSlice):
 
 
 class VerticaSource(SqlSource):
+    bytes_per_value = 12
+
     @cached_property
     def _is_stored(self) -> bool:
         """Each count or share of a view or an external table would do all of its work again."""
@@ -36,7 +37,7 @@ class VerticaSource(SqlSource):
         if not self._is_stored:
             return Estimate()
         rows = self.connector.value(self.select("COUNT(*)")) or 0
-        return Estimate(rows * len(columns) * _BYTES_PER_VALUE, rows)
+        return self.sized(rows, columns)
 
     def shares(self, parts: int) -> list[str]:
         schema = self.schema()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,9 +13,7 @@ from popetl.model.errors import Misfit
 from popetl.model.schema import Column
 from popetl.model.types import DataType
 from popetl.steps.keys.spelling import joined, spelled
-
-if TYPE_CHECKING:
-    from popetl.steps.plan import Field
+from popetl.steps.plan import Field
 
 # Stored ids rest on it.
 _NAMESPACE = bytes.fromhex("6f3c1b52 9d0e 4a77 b8c4 5e21a0d7f913")

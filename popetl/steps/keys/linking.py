@@ -20,11 +20,12 @@ class Links:
         if not isinstance(target, Table):
             return
         for name, parent in parents.items():
+            asked = ForeignKey((name,), parent.endpoint.object, (parent.key.name,))
             if not target.dialect.declares_foreign_keys:
                 reason = "popetl declares none in this kind of database"
             elif parent.endpoint.connection.address != endpoint.connection.address:
                 reason = f"{parent.label} is in another database"
-            elif key := target.foreign_key([name], parent.endpoint.object, parent.structure, [parent.key.name]):
+            elif key := target.declarable(asked, parent.structure):
                 self.wanted += (key,)
                 continue
             else:

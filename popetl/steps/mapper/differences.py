@@ -36,6 +36,7 @@ def compare(
     found = Differences(existing)
     columns = {column.name: column for column in existing.columns}
     own_names = {}
+    links = tuple(lacking(wanted.foreign_keys, existing, declared))
     for column in wanted.columns:
         old = existing.find(column.name)
         own_names[column.name] = (old or column).name
@@ -43,6 +44,9 @@ def compare(
             found.additive.append(f"the column {column.name!r} ({column.type}) is missing")
             columns[column.name] = replace(column, nullable=True)
         elif not (old.generated or existing.is_open):
+            if (column.name,) in wanted.referring and not any(old.name in link.columns for link in links):
+                # A declared key has its parent's character set, and so holds all that it can be given.
+                column = replace(column, type=replace(column.type, unicode=old.type.unicode))
             columns[old.name] = _compare_column(old, column, old.name in existing.primary_key, dialect, found)
     key = [own_names[name] for name in wanted.primary_key]
     if key and set(key) != set(existing.primary_key) and not existing.is_open:
@@ -54,7 +58,6 @@ def compare(
         indexes.append(Index(tuple(key), unique=key_is_written))
     missing = [index for index in indexes if not existing.has_index(index)]
     found.indexes = [f"the index on ({', '.join(index.columns)}) is missing" for index in missing]
-    links = tuple(lacking(wanted.foreign_keys, existing, declared))
     found.indexes += (f"{link} is missing" for link in links)
     found.destructive += (
         f"the column {link.columns[0]!r} refers to {other.parent}, not {link.parent}"

@@ -14,7 +14,8 @@ from popetl.model.schema import Schema
 from popetl.model.types import Kind
 from popetl.steps.converting import Converter, Outlet
 from popetl.steps.mapper.differences import widened
-from popetl.steps.plan import Field, Plan, Planner
+from popetl.steps.plan import Field, Plan
+from popetl.steps.planner import Planner
 from popetl.steps.rejecting import sifted
 from popetl.steps.transforming.running import survivors
 
