@@ -195,6 +195,21 @@ def test_an_archived_child_leaves_its_parent_usable(db, work):
     assert (foreign_keys(db), db.rows(JOINED)) == (DECLARED, ROWS)
 
 
+@pytest.mark.parametrize("db", ["duckdb", thorough("postgres"), thorough("sqlite"), thorough("mysql")], indirect=True)
+def test_a_parent_widens_under_its_children_and_theirs(db, work):
+    visits = {**VISITS, "primary_key": ["n"]}
+    notes = {**VISITS, "target": ["db", "notes"], "stt": {"visit": {"ref": ["visits", {"n": "n"}]}, "person": REF}}
+    work.steps(PEOPLE, visits, notes).cli("run")
+    work.write("people.csv", "name,born\nGrace,1906.5\nAda,1815\nada,2000\n")
+    assert work.result("run", "--target", "people")["tables"][0]["action"] == "evolve"
+    assert (foreign_keys(db), db.rows(JOINED), db.count("notes")) == (DECLARED, ROWS, 4)
+    assert sorted(foreign_keys(db, "notes")) == [*DECLARED, ("visit", "visits", "n")]
+    work.cli("run")
+    if db.kind == "duckdb":
+        people = {**PEOPLE, "on_change": "archive", "sttappend": {"born": {"t": "text"}}}
+        assert "cannot archive db:people while a foreign key of" in work.steps(people, visits, notes).fails("map")
+
+
 @ONE_SYSTEM
 def test_only_current_versions_are_found(db, work):
     work.steps({**PEOPLE, "merge": {"keys": ["name"], "history": True}}, VISITS).cli("run")

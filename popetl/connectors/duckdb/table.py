@@ -3,6 +3,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from popetl.connectors.duckdb.catalog import NAME, DuckdbCatalog
 from popetl.connectors.filelock import locked
 from popetl.connectors.sql.table import SqlTable, without_keys
 from popetl.dialects.sql import TableName
+from popetl.model.errors import StepError
 from popetl.model.schema import Column, ForeignKey, Index, Schema
 
 
@@ -45,6 +47,11 @@ class DuckdbTable(SqlTable):
         return statements
 
     def archiving(self, archive: str, schema: Schema) -> list[str]:
+        if children := self._descendants():
+            raise StepError(
+                f"DuckDB cannot archive {self.label} while a foreign key of {children[-1].name} refers to it; "
+                'set "on_change" to "evolve", or drop that table first'
+            )
         # A parent would go on looking for its child under the old name.
         if not self._catalog.indexes(self.table) and not self.foreign_keys():
             return super().archiving(archive, schema)
@@ -73,6 +80,24 @@ class DuckdbTable(SqlTable):
 
         ALTER refuses keys and indexed tables. Dropping an index and making it again around one aborts the process.
         """
+        statements, making = [], []
+        for child in self._descendants():
+            going, coming = child._moving(child.table, self._catalog.definition(child.table))
+            statements, making = statements + going, coming + making
+        going, coming = self._moving(table, parts)
+        return [*statements, *going, *coming, *making]
+
+    def _descendants(self) -> list[DuckdbTable]:
+        """A table cannot be dropped while these are there. Each comes before those that it refers to."""
+        found: dict[TableName, DuckdbTable] = {}
+        for name in {reference.child: None for reference in self._catalog.references(self.table)}:
+            if name != self.table:
+                child = DuckdbTable(self.connector, replace(self._endpoint, object=self.dialect.table(name), where=""))
+                found |= {table.table: table for table in (*child._descendants(), child)}
+        return list(found.values())
+
+    def _moving(self, table: TableName, parts: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The statements that put its rows aside and drop it, and those that make `table` of them."""
         dialect, catalog, existing = self.dialect, self._catalog, self.describe()
         assert existing is not None
         names = dialect.names(column.name for column in existing.columns if not column.generated)
@@ -80,9 +105,7 @@ class DuckdbTable(SqlTable):
         comments = {f"TABLE {made}": text for (text,) in catalog.about(self.table, "comment", "tables")}
         for name, text in catalog.about(self.table, "column_name, comment", "columns"):
             comments[f"COLUMN {made}.{dialect.quote(name)}"] = text
-        return [
-            f"CREATE TEMPORARY TABLE {held} AS SELECT {names} FROM {self.quoted}",
-            f"DROP TABLE {self.quoted}",
+        return [f"CREATE TEMPORARY TABLE {held} AS SELECT {names} FROM {self.quoted}", f"DROP TABLE {self.quoted}"], [
             f"CREATE TABLE {made} (\n  " + ",\n  ".join(parts) + "\n)",
             *(f"COMMENT ON {what} IS {dialect.literal(text)}" for what, text in comments.items() if text),
             f"INSERT INTO {made} ({names}) SELECT {names} FROM {held}",

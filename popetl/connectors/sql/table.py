@@ -38,6 +38,7 @@ class SqlTable(Table):
 
     def __init__(self, connector: SqlConnector, endpoint: Endpoint) -> None:
         self.connector = connector
+        self._endpoint = endpoint
         self.label = str(endpoint)
         self._scope = users_condition(endpoint.where)
         self.table = connector.catalog.resolve(endpoint.object)
