@@ -9,12 +9,19 @@ from queue import Empty, Queue
 from typing import TypeVar
 
 T = TypeVar("T")
+_PATIENCE_SECONDS = 0.2
 
 
 def ahead(
-    items: Generator[T, None, None], depth: int, interrupt: Callable[[], None] = lambda: None
+    items: Generator[T, None, None],
+    depth: int,
+    interrupt: Callable[[], None] = lambda: None,
+    filler: T | None = None,
 ) -> Generator[T, None, None]:
-    """Holds `depth` items at most. `interrupt` frees the thread if it is waiting when the consumer gives up."""
+    """Holds `depth` items at most. `interrupt` frees the thread if it is waiting when the consumer gives up.
+
+    `filler` comes whenever nothing else has for a while.
+    """
     ready: Queue[tuple[T] | BaseException | None] = Queue(depth)
     abandoned = threading.Event()
 
@@ -29,10 +36,18 @@ def ahead(
         except BaseException as error:
             ready.put(error)
 
+    def take() -> tuple[T] | BaseException | None:
+        if filler is None:
+            return ready.get()
+        try:
+            return ready.get(timeout=_PATIENCE_SECONDS)
+        except Empty:
+            return (filler,)
+
     producer = threading.Thread(target=produce, name="popetl-reader", daemon=True)
     producer.start()
     try:
-        while isinstance(taken := ready.get(), tuple):
+        while isinstance(taken := take(), tuple):
             yield taken[0]
     except GeneratorExit:
         abandoned.set()

@@ -126,3 +126,18 @@ def test_wide_rows_do_not_pile_up_before_a_slow_target(sqlite, postgres, work, r
     query = "SELECT id, printf('%.*c', 1048576, 'x') AS v FROM s"
     assert work.steps({"query": ["sqlite", query], "target": ["postgres", "t"]}).peak_mib("load") < 250
     assert postgres.all("t", "id, size") == [(n, 1 << 20) for n in range(rows)]
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+def test_batches_that_share_a_statement_all_arrive_and_a_refused_row_is_named(kind, new_database, work):
+    db = new_database(kind)
+    work.connect(db=db).settings["processes"] = 1
+    db.make("t", "id int, amount int CHECK (amount < 5), day date, note text")
+    # PostgreSQL gets the batch that holds infinity as text, between binary ones.
+    days = {1500: "infinity"} if kind == "postgres" else {}
+    lines = [f"{n},1,{days.get(n, '2026-01-01')},{'x' * 1000}" for n in range(4000)]
+    from_csv(work, "\n".join(["id,amount,day,note", *lines])).cli("load")
+    assert db.value("SELECT count(DISTINCT id) FROM t") == db.count("t") == 4000
+    lines[3900] = lines[3900].replace(",1,", ",7,")
+    assert "line 3902 of in.csv" in from_csv(work, "\n".join(["id,amount,day,note", *lines])).fails("load")
+    assert db.count("t") == 4000

@@ -19,6 +19,8 @@ class Writer(ABC):
 
     # A `write` that raises Misfit has stored none of its rows, and others may follow.
     recovers: bool = False
+    # It has `write_together`.
+    streams: bool = False
 
     def encode(self, data: pa.RecordBatch) -> Any:
         """What `write` takes. It uses no connection, and runs while the batch before is being written."""
@@ -27,6 +29,10 @@ class Writer(ABC):
     @abstractmethod
     def write(self, data: Any) -> None:
         """Like `encode`, it raises Misfit for a row that the system refuses, where it can tell which."""
+
+    def write_together(self, batches: Iterator[Any]) -> None:
+        """As `write`, in one statement, so that the server never waits. A Misfit counts from the first batch."""
+        raise NotImplementedError
 
     def finish(self) -> None:  # noqa: B027
         """Sends what `write` has held back. A SQL load calls it after the last batch."""

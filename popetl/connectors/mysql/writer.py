@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from popetl.connectors.base import Writer
+from popetl.connectors.mysql.infile import offering
 from popetl.connectors.sql.rows import tab_lines
 from popetl.dialects.sql import TableName
 from popetl.model.errors import ConnectionLost, Misfit, StepError
@@ -24,31 +25,38 @@ if TYPE_CHECKING:
 _HARMLESS = (1287, 1592, 1681)
 _NAMES_NO_ROW = re.compile(r"(?i)constraint|duplicate entry")
 _FORBIDDEN = re.compile(r"(?i)local data is disabled|local infile|used command is not allowed")
+# A batch, and its lines if the server takes files.
+Encoded: TypeAlias = "tuple[pa.RecordBatch, pa.Buffer | None]"
 
 
 class MysqlWriter(Writer):
+    streams = True
+
     def __init__(self, connector: MysqlConnector, table: TableName, columns: Sequence[Column]) -> None:
         self._connector = connector
         self._dialect = connector.dialect
         self._table = connector.dialect.table(table)
         self._columns = columns
 
-    def encode(self, data: pa.RecordBatch) -> tuple[list[pa.Array], pa.Buffer | None]:
-        spelled = [_spelled(array) for array in data]
-        return spelled, tab_lines(spelled) if self._connector.loads_files else None
+    def encode(self, data: pa.RecordBatch) -> Encoded:
+        return data, tab_lines([_spelled(array) for array in data]) if self._connector.loads_files else None
 
-    def write(self, data: tuple[list[pa.Array], pa.Buffer | None]) -> None:
+    def write(self, data: Encoded) -> None:
+        self.write_together(iter([data]))
+
+    def write_together(self, batches: Iterator[Encoded]) -> None:
+        sent: list[pa.RecordBatch] = []
         self._connector.execute("SAVEPOINT popetl_batch")
         try:
-            self._send(*data)
+            self._send(batches, sent)
         except StepError as error:
-            if type(error) is StepError and _NAMES_NO_ROW.search(str(error)):
-                self._find_refused(data[0])
+            if type(error) is StepError and sent and _NAMES_NO_ROW.search(str(error)):
+                self._find_refused(pa.concat_arrays([self._tuples(data) for data in sent]))
             raise
 
-    def _find_refused(self, spelled: Sequence[pa.Array]) -> None:
+    def _find_refused(self, rows: pa.Array) -> None:
         """Raises Misfit for the first row that the server refuses, found by halving."""
-        rows, first = self._tuples(spelled), 0
+        first = 0
         while len(rows):
             half = (len(rows) + 1) // 2
             self._connector.execute("ROLLBACK TO SAVEPOINT popetl_batch")
@@ -61,21 +69,31 @@ class MysqlWriter(Writer):
                     raise Misfit(first, f"was refused: {error}") from None
                 rows = rows[:half]
 
-    def _send(self, spelled: Sequence[pa.Array], lines: pa.Buffer | None) -> None:
+    def _send(self, batches: Iterator[Encoded], sent: list[pa.RecordBatch]) -> None:
+        def lines() -> Iterator[pa.Buffer]:
+            for data, text in batches:
+                sent.append(data)
+                yield text
+
         if self._connector.loads_files:
             try:
-                return self._load(lines, len(spelled[0]))
+                with offering(self._connector.session, lines()):
+                    return self._store(self._loading(), 0, lambda: sum(map(len, sent)))
             except StepError as error:
-                if not _FORBIDDEN.search(str(error)):
+                if sent or not _FORBIDDEN.search(str(error)):
                     raise
                 self._connector.loads_files = False
-        return self._insert(self._tuples(spelled), 0)
+        for data, _ in batches:
+            first = sum(map(len, sent))
+            sent.append(data)
+            self._insert(self._tuples(data), first)
+        return None
 
-    def _tuples(self, spelled: Sequence[pa.Array]) -> pa.Array:
-        literals = [_literal(text, column.type) for text, column in zip(spelled, self._columns, strict=True)]
+    def _tuples(self, data: pa.RecordBatch) -> pa.Array:
+        literals = [_literal(_spelled(array), column.type) for array, column in zip(data, self._columns, strict=True)]
         return pc.binary_join_element_wise(",(", pc.binary_join_element_wise(*literals, ","), ")", "")
 
-    def _load(self, lines: pa.Buffer, rows: int) -> None:
+    def _loading(self) -> str:
         fields, decoded = [], []
         for at, column in enumerate(self._columns):
             name, is_bit = self._dialect.quote(column.name), column.type.native.startswith("bit")
@@ -83,13 +101,10 @@ class MysqlWriter(Writer):
                 decoded.append(f"{name} = CAST(@v{at} AS UNSIGNED)" if is_bit else f"{name} = UNHEX(@v{at})")
                 name = f"@v{at}"
             fields.append(name)
-        path = self._connector.folder / "rows"
-        path.write_bytes(lines)
-        self._store(
-            f"LOAD DATA LOCAL INFILE {self._dialect.literal(path.as_posix())} INTO TABLE {self._table} "
+        return (
+            f"LOAD DATA LOCAL INFILE 'rows' INTO TABLE {self._table} "
             "CHARACTER SET utf8mb4 FIELDS TERMINATED BY X'09' ESCAPED BY X'5c' LINES TERMINATED BY X'0a' "
-            f"({', '.join(fields)})" + (f" SET {', '.join(decoded)}" if decoded else ""),
-            range(rows),
+            f"({', '.join(fields)})" + (f" SET {', '.join(decoded)}" if decoded else "")
         )
 
     def _insert(self, rows: pa.Array, first: int) -> None:
@@ -102,9 +117,9 @@ class MysqlWriter(Writer):
             raise Misfit(first, "is too long for the server's max_allowed_packet")
         names = self._dialect.names(column.name for column in self._columns)
         statement = f"INSERT INTO {self._table} ({names}) VALUES {values[1:].to_pybytes().decode()}"
-        self._store(statement, range(first, first + len(rows)))
+        self._store(statement, first, lambda: len(rows))
 
-    def _store(self, statement: str, rows: range) -> None:
+    def _store(self, statement: str, first: int, count_sent: Callable[[], int]) -> None:
         """LOAD DATA LOCAL cuts, clamps and drops with only a warning, so any warning fails."""
         try:
             with self._connector.translating():
@@ -113,8 +128,8 @@ class MysqlWriter(Writer):
         except ConnectionLost:
             raise
         except StepError as error:
-            raise self._refusal(error, rows) from None
-        stored = cursor.rowcount
+            raise self._refusal(error, range(first, first + count_sent())) from None
+        stored, rows = cursor.rowcount, range(first, first + count_sent())
         for _, code, message in self._connector.rows("SHOW WARNINGS") if cursor.warning_count else ():
             if code not in _HARMLESS:
                 raise self._refusal(StepError(message).about_a_row(True), rows)

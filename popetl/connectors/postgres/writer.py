@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any
 
 import psycopg
@@ -21,34 +24,53 @@ from popetl.model.types import DataType, Kind
 from popetl.values.arrow import arrow_type
 from popetl.values.text import from_hex, to_text
 
+_HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+# What stands before and after the rows in each format.
+_FRAMES = {"binary": (_HEADER, _TRAILER), "text": (b"", b"")}
+# A format's name, and rows in it.
+Encoded = tuple[str, list[Any]]
+
 
 class PostgresWriter(Writer):
+    streams = True
+
     def __init__(self, connector: SqlConnector, table: TableName, columns: Sequence[Column]) -> None:
         dialect = connector.dialect
         self._connector = connector
         self._columns = columns
         self._copy = f"COPY {dialect.table(table)} ({dialect.names(c.name for c in columns)}) FROM STDIN"
 
-    def encode(self, data: pa.RecordBatch) -> tuple[str, list[Any]]:
+    def encode(self, data: pa.RecordBatch) -> Encoded:
         arrays = [_binary_form(array, column.type) for array, column in zip(data, self._columns, strict=True)]
         if any(array is None for array in arrays):
             return "text", [memoryview(tab_lines([to_text(array) for array in data]))]
         return "binary", _encoded(pa.record_batch(arrays, data.schema.names))
 
-    def write(self, data: tuple[str, list[Any]]) -> None:
-        with self._connector.translating():
-            try:
-                self._send(*data)
-            except (psycopg.DataError, psycopg.IntegrityError) as error:
-                # One COPY a batch makes the server's line number a row of this batch.
-                line = re.search(r"(?m)^COPY .*?, line (\d+)(?:, column (.*?)(?::|$))?", error.diag.context or "")
-                if line is None:
-                    raise
-                column = error.diag.column_name or line[2]
-                reason = f"was refused: {self._connector.failure(error)}"
-                raise Misfit(
-                    int(line[1]) - 1, reason, column if column in (c.name for c in self._columns) else None
-                ) from None
+    def write(self, data: Encoded) -> None:
+        self.write_together(iter([data]))
+
+    def write_together(self, batches: Iterator[Encoded]) -> None:
+        counts: list[int] = []
+        for form, alike in groupby(batches, itemgetter(0)):
+            head, tail = _FRAMES[form]
+            blocks = chain.from_iterable(blocks for _, blocks in alike)
+            with self._connector.translating(), self._placing_refusals(sum(counts)):
+                counts.append(self._send(form, chain([head], blocks, [tail])))
+
+    @contextmanager
+    def _placing_refusals(self, rows_before: int) -> Iterator[None]:
+        try:
+            yield
+        except (psycopg.DataError, psycopg.IntegrityError) as error:
+            line = re.search(r"(?m)^COPY .*?, line (\d+)(?:, column (.*?)(?::|$))?", error.diag.context or "")
+            if line is None:
+                raise
+            column = error.diag.column_name or line[2]
+            raise Misfit(
+                rows_before + int(line[1]) - 1,
+                f"was refused: {self._connector.failure(error)}",
+                column if column in (c.name for c in self._columns) else None,
+            ) from None
 
     def write_raw(self, blocks: Iterator[bytes]) -> int:
         with self._connector.translating():
@@ -79,4 +101,6 @@ def _encoded(data: pa.RecordBatch) -> list[bytes]:
     from pgpq import ArrowToPostgresBinaryEncoder
 
     encoder = ArrowToPostgresBinaryEncoder(data.schema)
-    return [encoder.write_header(), encoder.write_batch(data), encoder.finish()]
+    encoder.write_header()
+    # It holds back a small batch until it is finished.
+    return [encoder.write_batch(data), encoder.finish().removesuffix(_TRAILER)]

@@ -60,9 +60,9 @@ class Mover:
                 self._pass_through(portion.slices, writer)
                 continue
             with closing(self._encoded(portion, writer)) as stream:
-                for moved in stream:
-                    self.transfer.write(moved, writer)
-                    self._count(moved)
+                for first in stream:
+                    for moved in self.transfer.write_together(first, stream, writer):
+                        self._count(moved)
         self._report()
 
     def journal(self, portions: Sequence[Portion], journal: Journal, writing: Connector) -> None:
@@ -119,4 +119,5 @@ class Mover:
         stream, interrupt = here(), self.reading.interrupt
         if self.crew and not portion.sift and len(portion.slices) > 1:
             stream, interrupt = self.crew.stream(self.transfer, portion.slices), self.crew.kill
-        return ahead(self.transfer.encoded(stream, writer), _BATCHES_AHEAD, interrupt)
+        # No statement stays open while a slow source makes it wait.
+        return ahead(self.transfer.encoded(stream, writer), _BATCHES_AHEAD, interrupt, Moved())

@@ -13,7 +13,7 @@ from popetl.connectors.ahead import ahead
 from popetl.connectors.base import Batch, Connector, Sink, Slice, Writer
 from popetl.connectors.halves import misfits
 from popetl.model.endpoints import Connection
-from popetl.model.errors import BadValue, Misfit
+from popetl.model.errors import BadValue, Misfit, StepError
 from popetl.steps.converting import Converter
 from popetl.steps.faults import fault, naming
 from popetl.steps.halving import all_but, kept
@@ -23,6 +23,8 @@ from popetl.steps.loader.watching import Watch
 from popetl.steps.rejecting import rejects_in, require_few
 from popetl.steps.transforming.chain import NO_TRANSFORMS, Transforms
 from popetl.steps.transforming.running import mapped
+
+_TOGETHER_BYTES = 10 << 20
 
 
 @dataclass
@@ -95,6 +97,40 @@ class Transfer:
                 self._set_aside(moved, moved.batch, writer.refused)
         moved.batch = moved.encoded = None
 
+    def write_together(self, first: Moved, stream: Iterator[Moved], writer: Writer) -> list[Moved]:
+        """Writes `first` and those that follow it closely. All are held until the end, to name a refused row."""
+        if not (writer.streams and first.batch):
+            self.write(first, writer)
+            return [first]
+        taken, failures = [first], list[BaseException]()
+
+        def encoded() -> Iterator[Any]:
+            held = 0
+            while batch := (moved := taken[-1]).batch:
+                yield moved.encoded
+                moved.encoded = None
+                if (held := held + batch.data.get_total_buffer_size()) > _TOGETHER_BYTES:
+                    return
+                try:
+                    taken.append(next(stream, Moved()))
+                except BaseException as failure:  # the statement must end in good order first
+                    return failures.append(failure)
+
+        try:
+            with naming(self.converter.table):
+                writer.write_together(encoded())
+        except Misfit as misfit:
+            for moved in taken:
+                if moved.batch and misfit.row < moved.rows:
+                    raise self._refusal(moved.batch, misfit) from None
+                misfit.row -= moved.rows
+            raise
+        if failures:
+            raise failures[0]
+        for moved in taken:
+            moved.batch = None
+        return taken
+
     def _set_aside(self, moved: Moved, batch: Batch, found: Sequence[Misfit]) -> None:
         moved.rows -= len(found)
         moved.rejects += rejects_in(batch, found, "store")
@@ -109,11 +145,14 @@ class Transfer:
             with naming(self.converter.table):
                 yield
         except Misfit as misfit:
-            values = batch.data[misfit.column] if misfit.column else None
-            error = fault(self.converter.table, batch, misfit, misfit.column, values, self.key)
-            if self.max_rejects is not None:
-                error = BadValue(f"{str(error).rstrip('.')}. This target cannot go on after it has refused a row")
-            raise error from None
+            raise self._refusal(batch, misfit) from None
+
+    def _refusal(self, batch: Batch, misfit: Misfit) -> StepError:
+        values = batch.data[misfit.column] if misfit.column else None
+        error = fault(self.converter.table, batch, misfit, misfit.column, values, self.key)
+        if self.max_rejects is None:
+            return error
+        return BadValue(f"{str(error).rstrip('.')}. This target cannot go on after it has refused a row")
 
     def __call__(self, parts: Sequence[Slice]) -> Iterator[Moved | None]:
         """A worker's share."""
