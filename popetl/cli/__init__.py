@@ -5,6 +5,8 @@ import gc
 import os
 import sys
 
+from popetl.usercode.hiding import hide_pandas
+
 
 def main() -> None:
     # Importing and exiting would spend a tenth of a second looking for garbage among modules.
@@ -14,6 +16,7 @@ def main() -> None:
     sys.setswitchinterval(0.001)
     # Arrow imports numpy where it is installed, whose threads would spin on a core while they wait for work.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    hide_pandas()
     from popetl.cli.commands import commands
 
     commands()

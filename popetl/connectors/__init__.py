@@ -11,6 +11,7 @@ from popetl.connectors import python
 from popetl.connectors.system import System
 from popetl.model.endpoints import Connection
 from popetl.model.schema import suggest
+from popetl.usercode.hiding import show_pandas
 
 if TYPE_CHECKING:
     from popetl.connectors.base import Connector
@@ -37,6 +38,7 @@ def system_of(written: str) -> System:
     installed = entry_points(group="popetl.connectors")
     if name not in installed.names:
         raise ValueError(f"its type is unknown; {suggest(name, [*(s.name for s in built_in()), *installed.names])}")
+    show_pandas()
     try:
         system = installed[name].load()
     except Exception as error:

@@ -18,15 +18,16 @@ from typing import Any
 from popetl.model.errors import StepError
 from popetl.run.worker import DONE
 from popetl.steps.context import Crew, Item, Part, Workers
+from popetl.usercode.hiding import is_pandas_hidden
 
-_START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from popetl.run.worker import main; main()"
+_START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from popetl.run.worker import main; main({})"
 _PIPE_BYTES = 1 << 20
 
 
 class _Worker:
     def __init__(self) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, json.dumps(list(map(str, sys.path)))],
+            [sys.executable, "-P", "-c", _START.format(is_pandas_hidden()), json.dumps(list(map(str, sys.path)))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             # Ctrl-C is the parent's to handle.

@@ -14,13 +14,16 @@ from typing import Any
 from popetl.connectors.ahead import ahead
 from popetl.connectors.filelock import explaining_a_full_disk
 from popetl.model.errors import PopetlError
+from popetl.usercode.hiding import hide_pandas
 
 # About a slice, so that it can work while the parent is taking another worker's.
 _BATCHES_AHEAD = 10
 DONE = "done"
 
 
-def main() -> None:
+def main(hides_pandas: bool) -> None:
+    if hides_pandas:
+        hide_pandas()
     # A user's function may print.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
