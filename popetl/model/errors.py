@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -104,3 +106,12 @@ class Misfit(Exception):
         self.row = row
         self.reason = reason
         self.column = column
+
+
+@contextmanager
+def in_column(name: str) -> Iterator[None]:
+    """A Misfit that is raised within is this column's."""
+    try:
+        yield
+    except Misfit as misfit:
+        raise Misfit(misfit.row, misfit.reason, name) from None

@@ -15,7 +15,7 @@ from popetl.connectors.duckdb.catalog import DuckdbCatalog
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.dialects.duckdb import BEFORE_CHRIST
 from popetl.dialects.sql import TableName
-from popetl.model.errors import Misfit
+from popetl.model.errors import Misfit, in_column
 from popetl.model.schema import Column
 from popetl.model.types import MOMENTS, Kind
 from popetl.values.arrow import require
@@ -54,10 +54,8 @@ class DuckdbWriter(Writer):
     def write(self, data: pa.RecordBatch) -> None:
         arrays = []
         for array, column in zip(data, self._columns, strict=True):
-            try:
+            with in_column(column.name):
                 arrays.append(self._sent(array, column))
-            except Misfit as misfit:
-                raise Misfit(misfit.row, misfit.reason, column.name) from None
         batch = pa.table(arrays, [f"c{at}" for at in range(len(arrays))])
         session = self._connector.session
         with self._connector.translating():

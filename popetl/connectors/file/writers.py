@@ -15,7 +15,7 @@ from popetl.connectors.base import BATCH_BYTES, Writer
 from popetl.connectors.file.layout import find_layout
 from popetl.connectors.file.options import FileOptions
 from popetl.connectors.file.reading import File
-from popetl.model.errors import Misfit
+from popetl.model.errors import Misfit, in_column
 from popetl.model.schema import Column
 from popetl.model.types import MOMENTS, NUMBERS, DataType, Kind
 from popetl.values.arrow import arrow_type, require
@@ -81,10 +81,8 @@ class DelimitedWriter(_TextWriter):
     def write(self, data: pa.RecordBatch) -> None:
         fields = []
         for array, column in zip(data, self._columns, strict=True):
-            try:
+            with in_column(column.name):
                 fields.append(self._field(array, column.type))
-            except Misfit as misfit:
-                raise Misfit(misfit.row, misfit.reason, column.name) from None
         self._put_fields(fields)
 
     def _put_fields(self, fields: list[pa.Array]) -> None:

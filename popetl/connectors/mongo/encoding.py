@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from popetl.connectors.mongo.elements import UUID_SUBTYPE, Code
 from popetl.connectors.mongo.extended import REFUSALS, from_extended_json, from_plain_json
 from popetl.dialects.mongo import is_extended, is_object_id
-from popetl.model.errors import Misfit
+from popetl.model.errors import Misfit, in_column
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Kind
 from popetl.values.arrow import require
@@ -49,10 +49,8 @@ class Encoder:
         null = b"" if column.name in self.omitted else bytes([Code.null]) + name
         if values.null_count == len(values):
             return pa.repeat(null, len(values))
-        try:
+        with in_column(column.name):
             code, payload = _encoded(values, column.type)
-        except Misfit as misfit:
-            raise Misfit(misfit.row, misfit.reason, column.name) from None
         return pc.if_else(values.is_valid(), _joined(code, name, payload), null)
 
 

@@ -16,7 +16,7 @@ from popetl.connectors.base import Writer
 from popetl.dialects.oracle import DURATION, ISO_DURATION
 from popetl.dialects.oracle_types import NATIONAL, family, is_large
 from popetl.dialects.sql import TableName
-from popetl.model.errors import Misfit, StepError
+from popetl.model.errors import Misfit, StepError, in_column
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Kind, Quirk, Unit
 from popetl.values.arrow import require
@@ -65,10 +65,8 @@ class OracleWriter(Writer):
     def encode(self, data: pa.RecordBatch) -> pa.RecordBatch:
         arrays = []
         for column in self._columns:
-            try:
+            with in_column(column.name):
                 arrays.append(self._bound(data[column.name], column.type))
-            except Misfit as misfit:
-                raise Misfit(misfit.row, misfit.reason, column.name) from None
         return pa.record_batch(arrays, [column.name for column in self._columns])
 
     def _bound(self, array: pa.Array, target: DataType) -> pa.Array:

@@ -17,7 +17,7 @@ from popetl.connectors.sql.warehouse import escaped_lines
 from popetl.dialects.redshift import DIALECT
 from popetl.dialects.sql import TableName
 from popetl.model import types
-from popetl.model.errors import Misfit, StepError
+from popetl.model.errors import StepError, in_column
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Kind
 from popetl.values.arrow import require
@@ -40,10 +40,8 @@ def files_of(staging: Staging, stage_prefix: str) -> str:
 def _spelled(data: pa.RecordBatch, columns: Sequence[Column]) -> list[pa.Array]:
     fields = []
     for array, column in zip(data, columns, strict=True):
-        try:
+        with in_column(column.name):
             _require_storable(array, column.type)
-        except Misfit as misfit:
-            raise Misfit(misfit.row, misfit.reason, column.name) from None
         # A real's shortest digits could round twice on the way in; a double's of the same value cannot.
         array = array.cast(pa.float64()) if column.type.kind is Kind.FLOAT else array
         fields.append(to_hex(array) if pa.types.is_binary(array.type) else to_text(array))

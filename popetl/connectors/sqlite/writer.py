@@ -15,7 +15,7 @@ from popetl.connectors.sql.connector import SqlConnector
 from popetl.dialects.sql import TableName
 from popetl.dialects.sqlite import affinity
 from popetl.model import types
-from popetl.model.errors import Misfit, StepError
+from popetl.model.errors import Misfit, StepError, in_column
 from popetl.model.schema import Column
 from popetl.model.types import Kind, Quirk
 from popetl.values.arrow import require
@@ -95,10 +95,8 @@ def _bound(array: pa.Array, column: Column) -> Bound:
         array = to_text(array)
         if target.kind not in types.MOMENTS and affinity(target.native) not in ("TEXT", "BLOB"):
             kept = pc.or_(pc.invert(matches(array, _READS_AS_A_NUMBER)), matches(array, r"0|-?[1-9]\d{0,17}"))
-            try:
+            with in_column(column.name):
                 require(kept, f"would become a number in a column of type {target}; declare the column TEXT")
-            except Misfit as misfit:
-                raise Misfit(misfit.row, misfit.reason, column.name) from None
     return array
 
 

@@ -15,7 +15,7 @@ from popetl.connectors.base import Writer
 from popetl.connectors.sql.warehouse import escaped_lines
 from popetl.dialects.sql import TableName
 from popetl.dialects.vertica import DIALECT
-from popetl.model.errors import Misfit, StepError
+from popetl.model.errors import StepError, in_column
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Kind
 from popetl.values.arrow import require
@@ -106,10 +106,8 @@ class VerticaWriter(Writer):
     def encode(self, data: pa.RecordBatch) -> tuple[int, bytes]:
         fields = [to_hex(array) if pa.types.is_binary(array.type) else to_text(array) for array in data]
         for field, column in zip(fields, self._columns, strict=True):
-            try:
+            with in_column(column.name):
                 _require_storable(field, column.type)
-            except Misfit as misfit:
-                raise Misfit(misfit.row, misfit.reason, column.name) from None
         return len(data), joined_bytes(escaped_lines([pa.repeat("1", len(data)), *fields], _NULL)).to_pybytes()
 
     def write(self, data: tuple[int, bytes]) -> None:
