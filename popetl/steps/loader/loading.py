@@ -17,6 +17,7 @@ from popetl.model.results import StepResult
 from popetl.model.state import TargetState
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
+from popetl.steps.copying.design import may_be_empty
 from popetl.steps.endpoints import opened_source, with_params
 from popetl.steps.faults import described, naming
 from popetl.steps.loader.fitting import Fit
@@ -33,12 +34,13 @@ from popetl.steps.plan import Plan
 from popetl.steps.rejecting import rejects_in
 from popetl.steps.rejects.keeping import Keeper
 from popetl.steps.rejects.owning import kept_by
-from popetl.steps.rejects.replaying import Retry
 from popetl.steps.structure import NothingYet, empty_source, require_known_columns
 from popetl.steps.transforming.planning import planner_for
 
 
 class Loader:
+    tells_of_rejects = True
+
     def __init__(self, step: MappingStep, context: RunContext, result: StepResult) -> None:
         assert step.source is not None
         self._step = step
@@ -75,7 +77,7 @@ class Loader:
         result.rows_inserted, result.rows_updated = counts.inserted, counts.updated
         result.rows_written, result.rows_deleted = counts.inserted + counts.updated, counts.deleted
         result.position, result.rows_rejected = position, len(rejects)
-        if rejects and not isinstance(self._step, Retry):
+        if rejects and self.tells_of_rejects:
             self._warn(f"set aside {len(rejects):,} row(s), which popetl rejects shows; first {described(rejects[0])}")
 
     def _load(self, destination: Destination, state: TargetState | None) -> None:
@@ -98,8 +100,6 @@ class Loader:
             raise
 
     def _opened_source(self, state: TargetState | None) -> AbstractContextManager[tuple[Connector, Source]]:
-        if isinstance(self._step, Retry):
-            return self._step.opened(state, self._context)
         return opened_source(self._source, self._context)
 
     def _prepare(
@@ -205,7 +205,7 @@ class Loader:
                 self._outcome = counts, position.value if position else None, tally.rejects
                 self.cannot_repeat = state is None and not write.replace and not write.merge
                 load.commit(state)
-        if not isinstance(step, Retry):
+        if self.tells_of_rejects:
             note_rejects(kept_by(step, state, context) if keeper else (), context, result)
 
     def _checklist(self, destination: Destination, fit: Fit) -> Checklist:
@@ -259,7 +259,7 @@ class Loader:
                 f'{self._source} has no rows, so "delete_missing" would empty {self._step.final}; '
                 "if that is meant, delete its rows yourself"
             )
-        if write.replace and not any(check.least for check in self._step.checks):
+        if write.replace and not (may_be_empty(self._step) or any(check.least for check in self._step.checks)):
             rows = "rows that can be loaded" if tally.rejects else "rows"
             part = "that part of " * bool(write.where or write.window)
             self._warn(f"the source has no {rows}, so {part}{self._step.final} is now empty")

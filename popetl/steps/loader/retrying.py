@@ -21,15 +21,15 @@ _OWN_LOCK_SECONDS = 30
 _LOCK_PAUSE = 0.25
 
 
-def load_step(step: MappingStep, context: RunContext, result: StepResult) -> None:
+def load_step(step: MappingStep, context: RunContext, result: StepResult, loader: Loader | None = None) -> None:
     try:
-        _load_patiently(step, context, result)
+        _load_patiently(loader or Loader(step, context, result), context, result)
     finally:
         release(step.source)
 
 
-def _load_patiently(step: MappingStep, context: RunContext, result: StepResult) -> None:
-    loader, failures, was_reached = Loader(step, context, result), 0, False
+def _load_patiently(loader: Loader, context: RunContext, result: StepResult) -> None:
+    failures, was_reached = 0, False
     patience = time.monotonic() + context.wait
     while True:
         began = time.monotonic()

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from popetl.connectors import connector_for
 from popetl.connectors.ahead import ahead
 from popetl.connectors.base import Batch, Connector, Sink, Slice, Writer
-from popetl.connectors.halves import misfits
+from popetl.connectors.halves import few, misfits
 from popetl.model.endpoints import Connection
 from popetl.model.errors import BadValue, Misfit, StepError
 from popetl.steps.converting import Converter
 from popetl.steps.faults import fault, naming
-from popetl.steps.halving import all_but, kept
+from popetl.steps.halving import without
 from popetl.steps.loader.sifting import SiftingWriter
 from popetl.steps.loader.tally import Tally
 from popetl.steps.loader.watching import Watch
@@ -82,10 +81,10 @@ class Transfer:
                 return
             except Misfit as first:
                 failing = misfits(lambda start, end: writer.encode(data[start:end]), len(data), first)
-                if most is None or not (found := list(islice(failing, most + 1))):
+                if most is None or not (found := few(failing, most)):
                     raise
         self._set_aside(moved, batch, found)
-        rest = kept(batch, all_but([misfit.row for misfit in found], len(data)))
+        rest = without(batch, [misfit.row for misfit in found])
         moved.batch = rest if moved.rows else None
         self._encode(moved, writer)
 

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
 
 import pyarrow as pa
 
 from popetl.connectors.base import Batch, Connector, Slice, Source
-from popetl.model.errors import StepError
 from popetl.model.modes import Merge
 from popetl.model.rejects import Group, Reject
 from popetl.model.schema import Column, Schema
-from popetl.model.state import TargetState
 from popetl.model.types import UNKNOWN, DataType
 from popetl.spec.steps import MappingStep
-from popetl.steps.context import RunContext
-
-
-class Gone(StepError):
-    """The group that was to be tried again is no longer kept."""
 
 
 def batches_of(schema: Schema, rejects: Sequence[Reject]) -> Iterator[Batch]:
@@ -95,13 +87,3 @@ class Retry(MappingStep):
         if column and all((reject.row or {}).get(column.name) is not None for reject in group.rejects):
             return replace(retry, position=column.name)
         return retry
-
-    @contextmanager
-    def opened(self, state: TargetState | None, context: RunContext) -> Iterator[tuple[Connector, Source]]:
-        """The rows as they are kept now, under the target's lock. The source's system is not asked for any."""
-        assert self.source is not None
-        group = next((group for group in (state.rejects if state else ()) if group.id == self.group), None)
-        if group is None:
-            raise Gone("another run has dealt with these rejects")
-        with context.connected(self.source.connection) as connector:
-            yield connector, KeptRows(group.schema, group.rejects, group.untyped)

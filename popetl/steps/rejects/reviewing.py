@@ -4,25 +4,46 @@ from __future__ import annotations
 
 import json
 import uuid
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from popetl.connectors.base import Table, Write
+from popetl.connectors.base import Connector, Source, Table, Write
 from popetl.model.errors import StepError
 from popetl.model.rejects import Group
 from popetl.model.results import StepResult
 from popetl.model.schema import Schema
+from popetl.model.state import TargetState
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.faults import described
+from popetl.steps.loader.loading import Loader
 from popetl.steps.loader.memory import Memory
 from popetl.steps.loader.retrying import load_step
 from popetl.steps.noting import note_rejects
 from popetl.steps.rejects.owning import kept_by
-from popetl.steps.rejects.replaying import Gone, Retry
+from popetl.steps.rejects.replaying import KeptRows, Retry
 
 _SHOWN_CHARACTERS = 500
+
+
+class _Gone(StepError):
+    """The group that was to be tried again is no longer kept."""
+
+
+class _Retrier(Loader):
+    _step: Retry
+    tells_of_rejects = False
+
+    @contextmanager
+    def _opened_source(self, state: TargetState | None) -> Iterator[tuple[Connector, Source]]:
+        """The rows as they are kept now, under the target's lock. The source's system is not asked for any."""
+        group = next((group for group in (state.rejects if state else ()) if group.id == self._step.group), None)
+        if group is None:
+            raise _Gone("another run has dealt with these rejects")
+        with self._context.connected(self._source.connection) as connector:
+            yield connector, KeptRows(group.schema, group.rejects, group.untyped)
 
 
 def _kept(step: MappingStep, context: RunContext) -> list[Group]:
@@ -58,8 +79,8 @@ def retry(step: MappingStep, context: RunContext, result: StepResult) -> None:
         if step.inc:
             _require_position(again, context)
         try:
-            with suppress(Gone):
-                load_step(again, context, part)
+            with suppress(_Gone):
+                load_step(again, context, part, _Retrier(again, context, part))
         finally:
             result.checks += part.checks
         for count in ("rows_read", "rows_written", "rows_inserted", "rows_updated"):
