@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -26,7 +27,14 @@ _SEALED: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "threads": 1,
+    # So a zero divisor always gives NULL, and never an infinity that later operators would take for a number.
+    "ieee_floating_point_ops": False,
 }
+_DIVIDES = re.compile(r"(?i)[/%]|mod|div")
+# Stands in for an operator, and fails where it divides a value by zero. error() would be refused inside try().
+_STRICT = """CREATE MACRO "{0}"(a, b) AS list_transform([a], lambda _popetl_dividend: CASE
+    WHEN b = 0 AND _popetl_dividend IS NOT NULL THEN CASE WHEN concat('zero', _popetl_dividend)::BOOLEAN THEN NULL END
+    ELSE system.main."{0}"(_popetl_dividend, b) END)[1]"""
 # Places after the point, for a decimal that declares none.
 _FREE_SCALE = 10
 
@@ -34,6 +42,10 @@ _FREE_SCALE = 10
 def _engine() -> duckdb.DuckDBPyConnection:
     engine = duckdb.connect(config=_SEALED)
     return engine.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true")
+
+
+def _strict_engine() -> duckdb.DuckDBPyConnection:
+    return _engine().execute(";".join(map(_STRICT.format, ("/", "//", "%", "mod", "divide"))))
 
 
 def _relation(engine: duckdb.DuckDBPyConnection, rows: pa.Table) -> duckdb.DuckDBPyRelation:
@@ -62,7 +74,7 @@ def names_in(sql: str) -> list[str]:
         except RecursionError:
             raise ValueError(f"the expression {sql!r:.200} is nested too deeply; calculate it in a query") from None
         except duckdb.Error as error:
-            raise ValueError(f"cannot read the expression {sql!r:.200}: {str(error).splitlines()[0]}") from None
+            raise ValueError(f"cannot read the expression {sql!r:.200}: {_message(error)}") from None
     if nodes[0]["error"] or any(node.get("class") in ("SUBQUERY", "STAR", "WINDOW") for node in nodes):
         raise ValueError(f"{sql!r:.200} must be one expression over one row's columns; a query can do more")
     return list(dict.fromkeys(n["column_names"][-1] for n in nodes if n.get("class") == "COLUMN_REF"))
@@ -97,7 +109,7 @@ class Expression:
             raise ValueError(f"{sql!r:.200} reads columns that differ only in letter case; rename one in a query")
         self.columns = columns
         self._sql = f"CAST(({sql}\n) AS BOOLEAN)" if is_condition else f"({sql}\n)"
-        self._engine: duckdb.DuckDBPyConnection | None = None
+        self._engines: dict[object, duckdb.DuckDBPyConnection] = {}
         empty = self._table([pa.array([], arrow_type(_roomy(column.type))) for column in columns], 0)
         with closing(_engine()) as engine:
             try:
@@ -124,7 +136,7 @@ class Expression:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_engine": None}
+        return {**self.__dict__, "_engines": {}}
 
     def _table(self, arrays: Sequence[pa.Array], rows: int) -> pa.Table:
         return pa.table([*arrays, pa.repeat(True, rows)], [*(column.name for column in self.columns), "_popetl_row"])
@@ -141,21 +153,32 @@ class Expression:
                 raise Misfit(
                     misfit.row, f"needs {column.name}={value!s:.80}, which {reason}; calculate it in a query"
                 ) from None
-        engine = self._engine = self._engine or _engine()
+        rows = self._table(arrays, len(data))
+        values = self._calculated(_engine, rows)
+        if values.null_count and _DIVIDES.search(self._sql):
+            nulls = pc.indices_nonzero(values.is_null())
+            try:
+                self._calculated(_strict_engine, rows.take(nulls))
+            except Misfit as misfit:
+                cure = "nullif(divisor, 0) asks for NULL there"
+                raise Misfit(nulls[misfit.row].as_py(), f"cannot be calculated: it divides by zero; {cure}") from None
+        if self._approximates:
+            require(pc.is_finite(values), "cannot be calculated: it overflows")
+        return json_values(values) if pa.types.is_nested(values.type) else values
+
+    def _calculated(self, opened: Callable[[], duckdb.DuckDBPyConnection], rows: pa.Table) -> pa.Array:
+        engine = self._engines[opened] = self._engines.get(opened) or opened()
         failure = ""
 
-        def attempt(rows: pa.Table) -> pa.Array:
+        def attempt(part: pa.Table) -> pa.Array:
             nonlocal failure
             try:
-                return _relation(engine, rows).project(self._sql).to_arrow_table().column(0).combine_chunks()
+                return _relation(engine, part).project(self._sql).to_arrow_table().column(0).combine_chunks()
             except duckdb.Error as error:
                 failure = _message(error)
                 raise pa.ArrowInvalid from None
 
         try:
-            values = or_misfit(attempt, self._table(arrays, len(data)), "")
+            return or_misfit(attempt, rows, "")
         except Misfit as misfit:
             raise Misfit(misfit.row, f"cannot be calculated: {failure}") from None
-        if self._approximates:
-            require(pc.is_finite(values), "cannot be calculated: it divides by zero, or overflows")
-        return json_values(values) if pa.types.is_nested(values.type) else values
