@@ -50,7 +50,8 @@ def test_failures_come_first_and_go_once_they_are_mended(work):
     assert page.headline == "1 of 3 steps failed, 1 skipped"
     assert list(page.sections)[:3] == ["failures", "failed-checks", "last-run"]
     assert [name for name, _ in failures(page)] == ["bad", "after"]
-    assert [row[:2] for row in rows_of(page.sections["failed-checks"])] == [["bad", "min_rows"]]
+    ((name, finding),) = rows_of(page.sections["failed-checks"])
+    assert (name, finding.partition(":")[0]) == ("bad", "min_rows(4)")
     work.write("in.csv", work.read("in.csv") + "4,4\n")
     work.cli("load")
     page = report(work)

@@ -18,7 +18,7 @@ function measure(view) {
     .reduce((sum, part, at) => sum + part * [.2126, .7152, .0722][at], .05);
   const ground = element => {
     const colour = view.getComputedStyle(element).backgroundColor;
-    return colour.endsWith(", 0)") ? ground(element.parentElement) : brightness(colour);
+    return colour == "rgba(0, 0, 0, 0)" ? ground(element.parentElement) : brightness(colour);
   };
   const contrast = element => Math.abs(Math.log(brightness(view.getComputedStyle(element).color) / ground(element)));
   const hasText = element => [...element.childNodes].some(node => node.nodeType == 3);
@@ -52,12 +52,13 @@ onload = () => document.body.textContent = JSON.stringify([...Array(length).keys
 def test_the_page_works_wide_and_narrow(work, sqlite, tmp_path):
     chromium = require_program("chromium", "chromium", "chromium-browser", "google-chrome")
     run_hostile_project(work)
-    report(work)
-    frames = (f'<iframe src="report.html" style="width:{w}px;color-scheme:{scheme}"></iframe>' for w, scheme in VIEWS)
+    # A script may not look into a frame that shows another file.
+    page = html.escape(report(work).source.replace("<head>", '<head><base href="about:srcdoc">'))
+    frames = (f'<iframe srcdoc="{page}" style="width:{w}px;color-scheme:{scheme}"></iframe>' for w, scheme in VIEWS)
     around = work.write("around.html", f"<!DOCTYPE html><script>{MEASURING}</script><body>{''.join(frames)}")
     flags = ["--headless", "--no-first-run", *(f"--disable-{what}" for what in OFFLINE)]
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    flags += f"--user-data-dir={tmp_path / 'profile'}", "--allow-file-access-from-files", "--dump-dom"
+    flags += f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"
     shown = subprocess.run([chromium, *flags, around.as_uri()], capture_output=True, text=True, check=True)
     views = json.loads(html.unescape(re.search(r"<body>(.*)</body>", shown.stdout, re.DOTALL)[1]))
     none = ("overflow", "overlaps", "deadLinks", "unreachable", "unnamed", "foreign", "requests")

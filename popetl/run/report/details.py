@@ -8,7 +8,7 @@ from popetl.model.results import StepStatus
 from popetl.run.report.charts import Point, trends
 from popetl.run.report.facts import STATES, Story, ended, state_of
 from popetl.run.report.markup import Content, Html, table, tag
-from popetl.run.report.words import LABELS, counted, duration, link, links, moment, remark, sign
+from popetl.run.report.words import LABELS, counted, duration, link, links, moment, remark, summary
 from popetl.spec.steps import MappingStep
 
 _MOST_OPEN = 3
@@ -36,12 +36,12 @@ def _cursor(story: Story) -> str:
 def steps(stories: Sequence[Story]) -> Iterator[Html]:
     for story in sorted(stories, key=lambda story: STATES.index(story.state)):
         points = [Point(ended(r), state_of(r), r.rows_written, r.seconds) for r in story.loads[-_LOADS_CHARTED:]]
-        summary = sign(story.state), tag("b", tag("bdi", story.name)), tag("span.remark", ", ".join(_gist(story)))
+        line = summary(story.state, story.name, ", ".join(_gist(story)))
         facts = ((tag("dt", term), tag("dd", fact)) for term, fact in _facts(story))
         # A link to what is inside opens it.
         body = tag("div", tag("dl", facts), _columns(story), trends(points) if points[1:] else None, id=story.anchor)
         is_open = len(stories) <= _MOST_OPEN
-        yield tag("details.story", tag("summary", tag("span", summary)), body, open="" if is_open else None)
+        yield tag("details.story", line, body, open="" if is_open else None)
 
 
 def _gist(story: Story) -> Iterator[str]:
@@ -99,6 +99,6 @@ def _columns(story: Story) -> Iterator[Html]:
         for column in note["first"]
     ]
     headings = [("Column", "name"), ("Type", "name"), ("From", "name"), ("Source type", "name"), ("Through", "name")]
-    yield table(f"Columns of {story.name}", headings, rows)
+    yield tag("div.columns", table(f"Columns of {story.name}", headings, rows))
     if rest := note["count"] - len(rows):
         yield remark(f"And {counted(rest, 'more column')}.")

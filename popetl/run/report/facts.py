@@ -134,7 +134,7 @@ def gather(folder: Path, nodes: Sequence[Node], chosen: Collection[Step], *, is_
             stories[record.step] = Story(record.result.name)
         if story := stories.get(record.step):
             story.results.append(record.result)
-            runs[record.run] = runs.pop(record.run, None) or Run()
+            runs[record.run] = runs.pop(record.run, Run())
             runs[record.run].entries.append((story, record))
     for (key, kind), note in read_notes(folder).items():
         if key in stories:

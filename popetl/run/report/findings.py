@@ -9,7 +9,7 @@ from datetime import datetime
 from popetl.model.results import StepStatus
 from popetl.run.report.facts import STATES, TROUBLE, State, Story, ended, state_of
 from popetl.run.report.markup import Html, table, tag
-from popetl.run.report.words import LABELS, counted, link, links, moment, remark, sign
+from popetl.run.report.words import LABELS, counted, link, links, moment, remark, sign, summary
 
 _MOST_CHARACTERS = 10_000
 _MOST_OPEN = 3
@@ -23,16 +23,13 @@ def failures(stories: Sequence[Story]) -> Iterator[Html]:
             if (state := state_of(result)) in TROUBLE:
                 alike[state, result.command or "", result.error or ""][story] = result
     for (state, command, error), results in sorted(alike.items(), key=lambda item: STATES.index(item[0][0])):
+        latest = max(map(ended, results.values()))
         yield tag(
             f"article.card.{state}",
             tag("h3", sign(state), tag("span", links(list(results)))),
-            remark(f"{LABELS[state].capitalize()} in ", tag("code", command), ", ", moment(_latest(results))),
+            remark(f"{LABELS[state].capitalize()} in ", tag("code", command), ", ", moment(latest)),
             tag("pre", _shortened(error)),
         )
-
-
-def _latest(results: dict[Story, StepStatus]) -> datetime:
-    return max(map(ended, results.values()))
 
 
 def _shortened(message: str) -> str:
@@ -43,15 +40,14 @@ def _shortened(message: str) -> str:
 
 def failed_checks(stories: Sequence[Story]) -> Iterator[Html]:
     rows = [
-        (link(story), tag("code", check["name"]), check["column"], check["message"])
+        (link(story), check["message"])
         for story in stories
         for result in story.standing
         for check in result.checks
         if check["status"] in ("fail", "error")
     ]
     if rows:
-        headings = [("Step", "name"), ("Check", "word"), ("Column", "name"), ("Finding", "prose")]
-        yield table("Failed checks", headings, rows)
+        yield table("Failed checks", [("Step", "name"), ("Check and finding", "text")], rows)
 
 
 def rejects(stories: Sequence[Story]) -> Iterator[Html]:
@@ -59,11 +55,11 @@ def rejects(stories: Sequence[Story]) -> Iterator[Html]:
     for story in having:
         first = story.notes.get("rejects", {}).get("first", [])
         rows = [(reject["text"], moment(datetime.fromisoformat(reject["at"]))) for reject in first]
-        listed = table(f"Rejects of {story.name}", [("Row and reason", "prose"), ("Loaded", "number.spare")], rows)
+        listed = table(f"Rejects of {story.name}", [("Row and reason", "text"), ("Set aside", "number.spare")], rows)
         more = remark(tag("code", "popetl rejects"), f" lists all {story.rejected:,}, with their values.")
         yield tag(
             "details.card",
-            tag("summary", tag("b", tag("bdi", story.name)), f": {counted(story.rejected, 'row')} set aside"),
+            summary(None, story.name, f"{counted(story.rejected, 'row')} set aside"),
             listed if rows else None,
             more if len(rows) < story.rejected else None,
             open="" if len(having) <= _MOST_OPEN else None,

@@ -14,7 +14,7 @@ from popetl.run.report.diagram import diagram
 from popetl.run.report.facts import STATES, Facts, Run, State, Story
 from popetl.run.report.findings import failed_checks, failures, rejects
 from popetl.run.report.markup import Content, Html, joined, table, tag
-from popetl.run.report.words import LABELS, counted, duration, moment, remark, sign
+from popetl.run.report.words import LABELS, counted, duration, moment, remark, sign, summary
 from popetl.spec.steps import BlockedStep
 
 # Whatever the page holds, a browser runs no script and fetches nothing.
@@ -92,9 +92,9 @@ def _last_runs(runs: Sequence[Run]) -> Iterator[Html]:
     shown = runs[-1:], _loading(runs)[-1:]
     for run in latest.values():
         gist = moment(run.started), f", {counted(len(run.entries), 'step')}, {duration(run.seconds)}"
-        summary = tag("span", sign(run.state), tag("b", f"popetl {run.command}"), tag("span.remark", gist))
+        line = summary(run.state, f"popetl {run.command}", gist)
         is_open = any(run is other for some in shown for other in some)
-        yield tag("details.card", tag("summary", summary), timeline(run), open="" if is_open else None)
+        yield tag("details.card", line, timeline(run), open="" if is_open else None)
 
 
 def _graph(stories: Sequence[Story]) -> Iterator[Html]:
@@ -119,4 +119,4 @@ def _history(runs: Sequence[Run]) -> Iterator[Html]:
         )
         for run in reversed(shown)
     )
-    yield tag("details.card", tag("summary", f"{counted(len(shown), 'run')} as a table"), table("Runs", headings, rows))
+    yield tag("details.card", summary(None, "As a table", counted(len(shown), "run")), table("Runs", headings, rows))

@@ -59,3 +59,8 @@ def links(stories: Sequence[Story]) -> Html:
 
 def remark(*content: Content) -> Html:
     return tag("p.remark", content)
+
+
+def summary(state: State | None, name: str, *gist: Content) -> Html:
+    """The line that opens a part."""
+    return tag("summary", tag("span", state and sign(state), tag("b", tag("bdi", name)), tag("span.remark", gist)))

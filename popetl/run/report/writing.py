@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
-import shutil
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
+from popetl.connectors.file.location import LocalLocation
 from popetl.model.errors import ConfigError
 from popetl.run.report.facts import Facts
 from popetl.run.report.page import page
@@ -21,7 +20,8 @@ def write_report(output: str | os.PathLike[str], folder: Path, facts: Facts) -> 
     text = page(f"{folder.parent.name}/{folder.name}" if folder.name == "configs" else folder.name, facts)
     path = Path(os.path.realpath(os.path.expanduser(output)))
     try:
-        if output == "-" or (path.exists() and not path.is_file()):
+        # Where stdout goes to a log, /dev/stdout is a link to that file.
+        if output in ("-", "/dev/stdout") or (path.exists() and not path.is_file()):
             raise ConfigError(f"the report is a file, which {os.fspath(output)!r} is not; name one, as in report.html")
         _replace(path, text.encode())
     except OSError as error:
@@ -32,14 +32,10 @@ def write_report(output: str | os.PathLike[str], folder: Path, facts: Facts) -> 
 
 def _replace(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".popetl-{uuid.uuid4().hex}.tmp")
+    location = LocalLocation(path, "report")
+    draft = location.draft(uuid.uuid4().hex)
     try:
-        with draft.open("wb") as written:
-            with suppress(FileNotFoundError):
-                shutil.copymode(path, draft)
-            written.write(content)
-            written.flush()
-            os.fsync(written.fileno())
-        draft.replace(path)
+        draft.write_bytes(content)
+        location.publish(draft, lambda: None)
     finally:
         draft.unlink(missing_ok=True)
