@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 
 from tests.support.workspace import ROOT
 
@@ -10,11 +12,12 @@ PAGE = (ROOT / "CONTRIBUTING.md").read_text()
 
 def test_a_function_a_type_and_a_format_each_take_one_file(work, postgres, tmp_path):
     package = shutil.copytree(ROOT / "popetl", tmp_path / "popetl")
-    function, row = re.findall(r"(?ms)^```python\n(.*?)^```", PAGE)
+    function, diff = re.findall(r"(?ms)^```(?:python|diff)\n(.*?)^```", PAGE)
+    above, row = (line[1:] for line in diff.splitlines(keepends=True))
     with (package / "transforms/functions.py").open("a") as functions:
         functions.write(function)
     dialect = package / "dialects/postgres.py"
-    dialect.write_text(dialect.read_text().replace("= table(\n", f"= table(\n{row}"))
+    dialect.write_text(dialect.read_text().replace(above, above + row))
     shutil.copy(ROOT / "tests/support/formats/arrow.py", package / "connectors/file/formats")
 
     postgres.run("CREATE TABLE t (word text, tx xid8)", "INSERT INTO t VALUES ('abc', '18446744073709551615')")
@@ -25,6 +28,11 @@ def test_a_function_a_type_and_a_format_each_take_one_file(work, postgres, tmp_p
     for command in ("run", "verify"):
         work.process(command, cwd=tmp_path)
     assert postgres.all("back") == [("cba", 2**64 - 1)]
+
+    generator = shutil.copytree(ROOT / "docs/reference", tmp_path / "reference")
+    subprocess.run([sys.executable, "-m", "reference.generate"], cwd=tmp_path, check=True)
+    for page, entry in (("functions", "`reverse()`"), ("types", "`xid8`"), ("connectors", "`.arrow`")):
+        assert entry in (generator / f"{page}.md").read_text()
 
 
 def test_the_paths_that_it_names_exist():

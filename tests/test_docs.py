@@ -1,4 +1,4 @@
-"""The manual's examples run, on a copy of the example project, and its lists are whole."""
+"""The manual's examples run, on a copy of the example project, and its references are those of the code."""
 
 import re
 import shlex
@@ -11,13 +11,15 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks import chart
+from docs.reference import generate
 from popetl.cli.commands import commands
-from popetl.connectors import dialect_of
-from popetl.connectors.file.options import OPTIONS
 from tests.support.systems.sqlite import Sqlite
 from tests.support.workspace import ROOT
 
-PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+PAGES = {
+    str(page.relative_to(ROOT)).removeprefix("docs/"): page.read_text()
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
 # A comment above a block names the file that it is taken from, or that the page's other examples need it saved as.
 BLOCKS = [
     (page, text.count("\n", 0, block.start()) + 1, *block.groups())
@@ -92,28 +94,20 @@ def test_the_demo_runs_from_a_wheel(checkout):
     assert_demo_runs(checkout, sys.executable, "-c", program)
 
 
-def test_the_table_of_types_is_true():
-    rows = re.findall(r"(?m)^\| `(.*)` \| `(.*)` \| `(.*)` \| `(.*)` \|$", PAGES["types.md"])
-    assert len(rows) > 10
-    for written, *natives in rows:
-        wanted = dialect_of("file").declared(written)
-        assert [str(dialect_of(name).choose(wanted)) for name in ("sqlite", "postgres", "mysql")] == natives
+def test_the_references_are_as_the_code_writes_them():
+    stale = [path.name for path, text in generate.pages().items() if path.read_text() != text]
+    assert stale == [], "run: python docs/reference/generate.py"
 
 
 def test_the_chart_shows_the_published_figures():
     assert chart.CHART.read_text() == chart.chart(PAGES["performance.md"])
 
 
-def test_every_command_flag_and_option_is_documented():
-    flags = [
-        flag for c in commands.commands.values() for p in c.params if not getattr(p, "hidden", True) for flag in p.opts
-    ]
-    for page, names in (("running.md", [*commands.commands, *flags]), ("files.md", OPTIONS)):
-        assert [name for name in names if f"`{name}" not in PAGES[page]] == []
-
-
 def test_links_lead_somewhere():
-    for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+    dead = []
+    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for page, section in re.findall(r"\]\(([\w./-]+\.md)?(?:#([\w-]+))?\)", path.read_text()):
             headings = re.findall(r"(?m)^#+ (.*)", (path.parent / (page or path.name)).read_text())
-            assert section in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+            if section not in ["", *(re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings)]:
+                dead.append(f"{path.name}: {page}#{section}")
+    assert dead == []

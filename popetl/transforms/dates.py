@@ -48,16 +48,20 @@ def _from_digits(text: pa.Array) -> pa.Array:
 
 @built_in("fDCast")
 def _date_from_digits(given: Given) -> Change:
+    """`YYYYMMDD` to a date."""
     return _dating(given, types.DATE, lambda text: pc.binary_replace_slice(_from_digits(text), 10, 99, ""))
 
 
 @built_in("fDTCast")
 def _timestamp_from_digits(given: Given) -> Change:
+    """`YYYYMMDD` or `YYYYMMDDHHMMSS` to a timestamp."""
     return _dating(given, types.timestamp(0), _from_digits)
 
 
 @built_in("fTCast")
 def _time_from_digits(given: Given) -> Change:
+    """`HHMMSS` to a time; `000000` is NULL."""
+
     def read(text: pa.Array) -> pa.Array:
         # A number has lost its leading zeros.
         digits = pc.ascii_lpad(text, 6 if given.type.kind in types.NUMBERS else 0, "0")
@@ -70,6 +74,8 @@ def _time_from_digits(given: Given) -> Change:
 
 @built_in("fDFile")
 def _leading_date(given: Given) -> Change:
+    """A leading `DD/MM/YYYY` or `YYYY-MM-DD` to a date."""
+
     def read(text: pa.Array) -> pa.Array:
         leading = pc.replace_substring_regex(text, r"(?s)^(\d\d?/\d\d?/\d{4}|\d{4}-\d\d-\d\d)\D.*", r"\1")
         return pc.coalesce(to_iso(leading, "%d/%m/%Y"), to_iso(leading, "%Y-%m-%d"))
@@ -77,8 +83,9 @@ def _leading_date(given: Given) -> Change:
     return _dating(given, types.DATE, read)
 
 
-@built_in("fDCurr", "now")
+@built_in("now", "fDCurr")
 def _run_start(given: Given) -> Change:
+    """The run's start, in local time."""
     into = given.into or types.timestamp(0)
     form = {Kind.TEXT: "%m/%d/%Y %H:%M:%S", Kind.DATE: "%Y-%m-%d", Kind.TIME: "%H:%M:%S"}.get(into.kind)
     moment = given.started.strftime(form or "%Y-%m-%d %H:%M:%S" + "%z" * into.zoned)
@@ -88,6 +95,7 @@ def _run_start(given: Given) -> Change:
 
 @built_in("to_date", "to_timestamp")
 def _by_format(given: Given, format: Argument = "%Y-%m-%d") -> Change:
+    """Reads by `%Y %y %m %d %b %B %H %I %M %S %f %p %z`, or by a form such as `DD/MM/YYYY`."""
     written = str(format)
     date_pattern(written)
     timed = has_clock(written) or (given.into is not None and given.into.kind is Kind.TIMESTAMP)
@@ -117,6 +125,7 @@ def _clock(given: Given, *, zoned: bool) -> DataType:
 
 @built_in("assume_zone", reads_text=False)
 def _assume_zone(given: Given, zone: Argument) -> Change:
+    """Gives a naive timestamp a zone."""
     name, naive = _zone(zone), _clock(given, zoned=False)
     reason = f"comes twice or never in {name}, where the clocks change"
 
@@ -128,6 +137,7 @@ def _assume_zone(given: Given, zone: Argument) -> Change:
 
 @built_in("to_zone", reads_text=False)
 def _to_zone(given: Given, zone: Argument) -> Change:
+    """A zoned timestamp's clock time there."""
     name, zoned = _zone(zone), _clock(given, zoned=True)
 
     def apply(array: pa.Array) -> pa.Array:

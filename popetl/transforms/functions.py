@@ -42,42 +42,58 @@ def _no_longer(given: Given) -> DataType:
     return types.text(given.type.length if counted else None)
 
 
-def _trimming(by_characters: str) -> Callable[..., Change]:
-    def bind(given: Given, characters: Argument = None) -> Change:
-        if characters is None:
-            return _on_text(_no_longer(given), lambda text: getattr(pc, f"{by_characters}_whitespace")(text))
-        return _on_text(_no_longer(given), lambda text: getattr(pc, by_characters)(text, _text(characters)))
-
-    return bind
+def _trimming(given: Given, kernel: str, characters: Argument) -> Change:
+    if characters is None:
+        return _on_text(_no_longer(given), getattr(pc, f"{kernel}_whitespace"))
+    return _on_text(_no_longer(given), lambda text: getattr(pc, kernel)(text, _text(characters)))
 
 
-for _name in ("trim", "ltrim", "rtrim"):
-    built_in(_name)(_trimming(f"utf8_{_name}"))
+@built_in("trim")
+def _trim(given: Given, characters: Argument = None) -> Change:
+    """Drops white space, or these characters, from both ends."""
+    return _trimming(given, "utf8_trim", characters)
+
+
+@built_in("ltrim")
+def _ltrim(given: Given, characters: Argument = None) -> Change:
+    """Trims the start."""
+    return _trimming(given, "utf8_ltrim", characters)
+
+
+@built_in("rtrim")
+def _rtrim(given: Given, characters: Argument = None) -> Change:
+    """Trims the end."""
+    return _trimming(given, "utf8_rtrim", characters)
 
 
 @built_in("upper")
 def _upper(given: Given) -> Change:
+    """Upper case."""
     return _on_text(_no_longer(given), lambda text: pc.utf8_upper(text))
 
 
 @built_in("lower")
 def _lower(given: Given) -> Change:
+    """Lower case."""
     return _on_text(_no_longer(given), lambda text: pc.utf8_lower(text))
 
 
 @built_in("left")
 def _left(given: Given, length: Argument) -> Change:
+    """The first characters."""
     return _substring(given, 1, length)
 
 
 @built_in("right")
 def _right(given: Given, length: Argument) -> Change:
+    """The last characters."""
     count = _count(length, 1)
     return _on_text(types.text(count), lambda text: pc.utf8_slice_codeunits(text, -count))
 
 
 @built_in("substring")
 def _substring(given: Given, start: Argument, length: Argument = None) -> Change:
+    """The characters from `start`, counted from 1."""
     first = _count(start, 1) - 1
     if length is None:
         return _on_text(_no_longer(given), lambda text: pc.utf8_replace_slice(text, 0, first, ""))
@@ -87,14 +103,16 @@ def _substring(given: Given, start: Argument, length: Argument = None) -> Change
 
 @built_in("lpad")
 def _lpad(given: Given, length: Argument, character: Argument = "0") -> Change:
+    """Pads the start. It never cuts."""
     count, padding, longest = _count(length, 1, 1000), _text(character), _no_longer(given).length
     if len(padding) != 1:
         raise ValueError("pad with one character")
     return _on_text(types.text(longest and max(longest, count)), lambda text: pc.utf8_lpad(text, count, padding))
 
 
-@built_in("fR", "replace")
+@built_in("replace", "fR")
 def _replace(given: Given, old: Argument, new: Argument) -> Change:
+    """Replaces text."""
     before, after = _text(old), _text(new)
     if not before:
         raise ValueError("the text to replace is empty; fNull(default) fills empty values")
@@ -104,6 +122,8 @@ def _replace(given: Given, old: Argument, new: Argument) -> Change:
 
 @built_in("regex_replace")
 def _regex_replace(given: Given, pattern: Argument, new: Argument) -> Change:
+    r"""Replaces matches, in RE2's syntax; `\1` is a group."""
+
     def change(text: pa.Array) -> pa.Array:
         return pc.replace_substring_regex(text, _text(pattern), _text(new))
 
@@ -111,18 +131,21 @@ def _regex_replace(given: Given, pattern: Argument, new: Argument) -> Change:
     return _on_text(types.TEXT, change)
 
 
-@built_in("fPhone", "digits")
+@built_in("digits", "fPhone")
 def _digits(given: Given) -> Change:
+    """Keeps only digits."""
     return _on_text(_no_longer(given), lambda text: pc.replace_substring_regex(text, r"\D+", ""))
 
 
 @built_in("fClob")
 def _empty_to_null(given: Given) -> Change:
+    """Makes empty text NULL."""
     return _null_if(given, "")
 
 
 @built_in("null_if", reads_text=False)
 def _null_if(given: Given, value: Argument, *more: Argument) -> Change:
+    """Makes these values NULL."""
     spellings = {_text(argument) for argument in (value, *more)}
     if given.type.kind not in (Kind.TEXT, Kind.UNKNOWN):  # so that 0 finds 0.00
         spellings |= {own for spelling in spellings if (own := _spelled_as(spelling, given.type))}
@@ -130,8 +153,9 @@ def _null_if(given: Given, value: Argument, *more: Argument) -> Change:
     return Change(given.type, lambda array: pc.if_else(pc.is_in(to_text(array), listed), None, array))
 
 
-@built_in("fNull", "if_null", reads_text=False)
+@built_in("if_null", "fNull", reads_text=False)
 def _fill(given: Given, default: Argument = "") -> Change:
+    """Fills NULL and blank."""
     filler, result = _text(default), given.type
     if default is not None and _spelled_as(filler, result) is None:
         length = _no_longer(given).length
@@ -155,6 +179,7 @@ def _spelled_as(text: str, data_type: DataType) -> str | None:
 
 @built_in("round", reads_text=False)
 def _round(given: Given, places: Argument = 0) -> Change:
+    """Rounds, with halves away from zero."""
     digits = _count(places, -30, 30)
     scale, whole = max(digits, 0), given.type.whole_digits if given.type.kind is not Kind.FLOAT else None
     result = types.decimal(whole + 1 + scale if whole and given.type.kind in types.NUMBERS else 38, scale)
@@ -172,20 +197,26 @@ def _round(given: Given, places: Argument = 0) -> Change:
 
 @built_in("abs", reads_text=False)
 def _abs(given: Given) -> Change:
+    """Drops the sign."""
     return Change(given.type, lambda array: pc.replace_substring_regex(to_text(array), r"^\s*-(\.?\d|Inf)", r"\1"))
 
 
-def _hashing(algorithm: str) -> Callable[..., Change]:
-    def bind(given: Given) -> Change:
-        def apply(array: pa.Array) -> pa.Array:
-            # Arrow has no kernel for these.
-            values = (array if pa.types.is_binary(array.type) else to_text(array).cast(pa.binary())).to_pylist()
-            return pa.array([v if v is None else hashlib.new(algorithm, v).hexdigest() for v in values], pa.string())
+def _hashing(algorithm: str) -> Change:
+    def apply(array: pa.Array) -> pa.Array:
+        # Arrow has no kernel for these.
+        values = (array if pa.types.is_binary(array.type) else to_text(array).cast(pa.binary())).to_pylist()
+        return pa.array([v if v is None else hashlib.new(algorithm, v).hexdigest() for v in values], pa.string())
 
-        return Change(types.text(hashlib.new(algorithm).digest_size * 2), apply)
-
-    return bind
+    return Change(types.text(hashlib.new(algorithm).digest_size * 2), apply)
 
 
-for _name in ("md5", "sha256"):
-    built_in(_name)(_hashing(_name))
+@built_in("md5")
+def _md5(given: Given) -> Change:
+    """The digest, as 32 hexadecimal digits."""
+    return _hashing("md5")
+
+
+@built_in("sha256")
+def _sha256(given: Given) -> Change:
+    """The digest, as 64 hexadecimal digits."""
+    return _hashing("sha256")

@@ -44,7 +44,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class _Function:
+class Function:
     name: str
     # Takes a Given and the call's arguments, and raises ValueError for bad ones.
     bind: Callable[..., Change]
@@ -52,19 +52,22 @@ class _Function:
     built_in: bool = True
 
 
-_FUNCTIONS: dict[str, _Function] = {}
+_FUNCTIONS: dict[str, Function] = {}
 B = TypeVar("B", bound=Callable[..., Change])
 
 
 def built_in(*names: str, reads_text: bool = True) -> Callable[[B], B]:
+    """The manual takes the function's parameters and docstring."""
+
     def register(bind: B) -> B:
-        _FUNCTIONS.update({name.lower(): _Function(name, bind, reads_text) for name in names})
+        _FUNCTIONS.update({name.lower(): Function(name, bind, reads_text) for name in names})
         return bind
 
     return register
 
 
-def _functions() -> dict[str, _Function]:
+def known_functions() -> dict[str, Function]:
+    """By their names in lower case."""
     import_module("popetl.transforms.dates")
     import_module("popetl.transforms.functions")
     return _FUNCTIONS
@@ -76,7 +79,7 @@ def register_function(name: str, function: Callable[..., Any], *, returns: str =
     `function` takes a value that is not NULL, then the call's arguments, and returns the new value.
     With `batch` it takes and returns a whole pyarrow array. `returns` is the result's type.
     """
-    known = _functions().get(name.lower())
+    known = known_functions().get(name.lower())
     if not re.fullmatch(r"[A-Za-z_]\w*", name) or (known and known.built_in):
         raise ConfigError(f"cannot register a function as {name!r}; choose a plain word that popetl does not use")
     try:
@@ -99,7 +102,7 @@ def register_function(name: str, function: Callable[..., Any], *, returns: str =
 
         return Change(result, apply)
 
-    _FUNCTIONS[name.lower()] = _Function(name, bind, reads_text=False, built_in=False)
+    _FUNCTIONS[name.lower()] = Function(name, bind, reads_text=False, built_in=False)
 
 
 def _as_long_as(given: pa.Array, result: Any) -> pa.Array:
@@ -132,8 +135,8 @@ class Chain:
         return array
 
 
-def _function(call: Call) -> _Function:
-    functions = _functions()
+def _function(call: Call) -> Function:
+    functions = known_functions()
     if call.name.lower() not in functions:
         raise ValueError(f"unknown function {call.name!r}; {suggest(call.name, (f.name for f in functions.values()))}")
     return functions[call.name.lower()]
@@ -145,7 +148,7 @@ def reads_text(calls: Sequence[Call]) -> bool:
 
 
 def ignores_values(calls: Sequence[Call]) -> bool:
-    return bind(calls, Given(types.TEXT, None, datetime.now().astimezone())).volatile
+    return check_calls(calls).volatile
 
 
 def bind(calls: Sequence[Call], given: Given) -> Chain:
@@ -167,6 +170,6 @@ def bind(calls: Sequence[Call], given: Given) -> Chain:
     return Chain(given.type, tuple(changes))
 
 
-def check_calls(calls: Sequence[Call]) -> None:
+def check_calls(calls: Sequence[Call]) -> Chain:
     """Raises ValueError for a call that no column could make right."""
-    bind(calls, Given(types.TEXT, None, datetime.now().astimezone()))
+    return bind(calls, Given(types.TEXT, None, datetime.now().astimezone()))

@@ -12,9 +12,10 @@ import popetl
 from popetl.cli.commands import commands
 from popetl.connectors.file.options import OPTIONS, S3_OPTIONS
 from popetl.connectors.redshift import STAGING_OPTIONS
-from popetl.spec import connections, pipelines
+from popetl.spec import connections
 from popetl.spec.checking import Problems
 from popetl.spec.document import plain, read_document
+from popetl.spec.pipelines.kinds import KINDS
 from popetl.spec.reader import read_project
 from tests.support.workspace import ROOT
 
@@ -92,7 +93,7 @@ def test_the_readers_and_the_schema_have_the_same_keys(tmp_path, monkeypatch):
     explore(lambda keys: [keys])
     explore(lambda keys: [{"meta": {"fal": {"scripts": keys}}}])
     explore(lambda keys: {"steps": [], **keys})
-    for kind in pipelines.STEP_KEYS:
+    for kind in KINDS:
         explore(lambda keys, kind=kind: {"steps": [{"type": kind, **keys}]})
     closed = [table_of(shape) for shape in shapes_in(SCHEMA) if shape.get("additionalProperties") is False]
     assert [table for table in met if table not in closed] == []
@@ -120,7 +121,7 @@ def test_the_examples_and_the_manual_are_valid():
                 read = (
                     json.loads
                     if block[2] == "json"
-                    else lambda text: yaml.safe_load(re.sub(r"\d+:\d\d", r"'\g<0>'", text))
+                    else lambda text: yaml.safe_load(re.sub(r"(?<=: )\d+:\d\d", r"'\g<0>'", text))
                 )
                 documents[f"{page.name}:{text.count(chr(10), 0, block.start()) + 1}"] = read(block[3])
     assert len(documents) > 25

@@ -49,11 +49,26 @@ def _mode(listed: int, fields: dict[str, Shape], *required: str) -> Shape:
 
 
 _ENTRY = {
-    "s source": about("The source's column; by default the one of this name.", ANY_TEXT),
-    "t type": about("A type, in any supported dialect's spelling.", ANY_TEXT, "int", "decimal(14,2)", "varchar(100)"),
-    "f function": about("A call, or a list of calls, applied in order.", one_or_more(ANY_TEXT), "trim()", "fDCast()"),
+    "s source": about(
+        "The source's column; by default the one of this name. Under sttappend, with nothing to read it is NULL.",
+        ANY_TEXT,
+    ),
+    "t type": about(
+        "A type, in any supported system's spelling. It never permits rounding or cutting.",
+        ANY_TEXT,
+        "int",
+        "decimal(14,2)",
+        "varchar(100)",
+    ),
+    "f function": about(
+        "A call, or a list of calls applied in order. They are parsed, never evaluated.",
+        one_or_more(ANY_TEXT),
+        "trim()",
+        "fDCast()",
+    ),
     "c calculation": about(
-        "A SQL expression over the source's columns, or a template over the target's: [[columns], \"{0} {1}\"].",
+        "A SQL expression over the source's columns, or a template over the target's: [[columns], \"{0} {1}\"]. "
+        "In a template NULL is empty.",
         either(ANY_TEXT, positions(_NAMES, TEXT, least=2)),
     ),
     "ref": about(
@@ -62,12 +77,32 @@ _ENTRY = {
     ),
 }
 _MERGE = {
-    "table": about("Upsert into this table; the target is then a landing table.", TEXT),
-    "keys": about("The columns that match rows; by default the primary key, else all.", _NAMES),
-    "order_by": about("Of rows with one key, the one with the greatest value in this column wins.", TEXT),
+    "table": about(
+        "Upsert into this table. The target is then a landing table, which each run replaces. "
+        "A step with only a source or only a target merges that table.",
+        TEXT,
+    ),
+    "keys": about(
+        "The columns that match rows; by default the primary key, else all. "
+        "NULL matches NULL, and text matches exactly.",
+        _NAMES,
+    ),
+    "order_by": about(
+        "Of rows with one key, the stored one included, the greatest value in this column wins. "
+        "Without it, conflicting rows fail the step, and identical ones count as one.",
+        TEXT,
+    ),
     "keep_on_null": about("NULL and empty text keep the old value.", FLAG),
-    "delete_missing": about("Delete the rows that the source no longer has.", FLAG),
-    "history": about("Keep every version, with valid_from and valid_to.", FLAG),
+    "delete_missing": about(
+        "Delete the rows that the source no longer has, within the target's where. "
+        "It needs a complete read, and fails on an empty one or on any rejected row.",
+        FLAG,
+    ),
+    "history": about(
+        "Keep every version, with valid_from and valid_to, which is NULL for the current one. "
+        "A missing row is closed, not deleted.",
+        FLAG,
+    ),
 }
 _INC = {
     "column": about("The source's column that grows.", TEXT),
@@ -94,12 +129,17 @@ _ID = {
     "from": about("The columns on whose values alone it depends.", _NAMES),
 }
 _CHECKS = {
-    "not_null": about("Columns that may hold no NULL.", _NAMES),
+    "not_null": about("Columns in which no new row may have NULL. Empty text is not NULL.", _NAMES),
     "unique": about(
-        'Keys, each a list of columns: [["a", "b"]].', either(TEXT, listing(either(TEXT, listing(TEXT, 1))))
+        'Keys, each a list of columns: [["a", "b"]]. No new row may share one with another, or with a row that stays. '
+        "A key with a NULL equals no other.",
+        either(TEXT, listing(either(TEXT, listing(TEXT, 1)))),
     ),
-    "min_rows": about("The fewest rows.", COUNT),
-    "accepted_values": about("The values of each column.", named(listing(either(ANY_TEXT, NUMBER, FLAG, NULL), 1))),
+    "min_rows": about("The fewest rows that a load may have.", COUNT),
+    "accepted_values": about(
+        "The values that new rows may have, as {column: [value]}. NULL is accepted; add not_null to refuse it.",
+        named(listing(either(ANY_TEXT, NUMBER, FLAG, NULL), 1)),
+    ),
     "sql": about("Queries on the new rows, {rows}, that must return none.", one_or_more(TEXT)),
 }
 _ITEM = either(TEXT, listing({"anyOf": [defined("scripts"), either(PARAMS, {"type": ["integer"]}, NULL)]}))
@@ -116,14 +156,19 @@ COMMON = {
 }
 # A pipeline's load takes these too.
 LOADING = {
-    "columns column col": about("The target's columns, as {name: type}.", named(TEXT)),
+    "columns column col": about("Only these columns, as {name: type}.", named(TEXT)),
     "mapping map": about("Only these columns, as {target's name: source's name}.", named(TEXT)),
     "stt": about("Only these columns, by their names in the target.", named(defined("entry"))),
-    "sttappend": about("Every source column, with these changed or added.", named(defined("entry"))),
+    "sttappend": about(
+        "Every source column, with these changed or added. An entry replaces the column that its s names.",
+        named(defined("entry")),
+    ),
     "merge": about("Upsert the rows: [table, [keys]], or an object.", _mode(2, _MERGE)),
     "seq": about("A numbered first column: [column, start, step, type].", _mode(4, _SEQ, "column")),
     "mode": about("Replace the target's rows, which is the default, or keep them.", choice("replace", "append")),
-    "primary_key": about("The target's key; by default a source table's.", _NAMES),
+    "primary_key": about(
+        "The target's key; by default a source table's, if no function touches it. [] drops that.", _NAMES
+    ),
     "indexes": about(
         'Lists of columns, or "source" for the source\'s indexes.',
         either({**TEXT, "pattern": "^source$"}, listing(either(TEXT, listing(TEXT, 1)))),
@@ -138,19 +183,27 @@ LOADING = {
 _STEP = {
     "source src": about(
         'What is read: [connection, object, where], or ["python", "file.py:name", {arguments}].',
-        _table("A table, view, collection, file, glob or extract.", "Only these rows: SQL, or MongoDB's filter."),
+        _table(
+            "A table, schema.table, view, collection, file, glob or extract.",
+            "Only these rows: in the source's SQL; for a file, in DuckDB's; for MongoDB, a filter document.",
+        ),
     ),
     "query": about("Read a query's rows: [connection, sql].", _endpoint({"connection": _CONNECTION, "sql": SQL})),
     "target tar": about(
         "What is written: [connection, object, where].",
-        _table("A table, collection or file.", "A load replaces only the rows that match."),
+        _table(
+            "A table, collection or file.",
+            "A load replaces only the rows that match. A new row outside it follows on_error.",
+        ),
     ),
     "inc incremental": about(
         'Load only new rows: [column, start]. "inputs" skips the files or extracted rows that were loaded before.',
         _mode(2, _INC, "column"),
         "inputs",
     ),
-    "partition": about("Read a slice of dates at a time, in parallel.", _mode(3, _PARTITION, "column", "agg")),
+    "partition": about(
+        "Read a slice of dates at a time, in parallel: [column, agg, start].", _mode(3, _PARTITION, "column", "agg")
+    ),
     "transform": about("A function under @popetl.transform, or a list of them.", one_or_more(_CODE), "steps.py:parse"),
     "id": about("A UUID made from other columns, as the primary key on which rows are upserted.", keys(_ID, "from")),
     **LOADING,

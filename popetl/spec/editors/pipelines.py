@@ -73,13 +73,16 @@ _KINDS = {
     ),
     "extract-redshift": _kind("Stages rows of the warehouse.", {**_WAREHOUSE, "sql": SQL, **_TABLE}, "sql table"),
     "load-redshift": _kind(
-        "Loads the staged files into a table.",
+        "Loads the staged files into a table. It also takes a mapping's keys for columns, modes, checks and hooks.",
         {
             **_WAREHOUSE,
             **_TABLE,
             **_INPUT,
             "escaped": about("A backslash in the files escapes; by default so if they come from extracted rows.", FLAG),
-            "insert_mode": about("Replace, append or merge.", choice("truncate", "append", "overwrite_existing")),
+            "insert_mode": about(
+                "Replace, which is the default; append; or merge on the primary key.",
+                choice("truncate", "append", "overwrite_existing"),
+            ),
             "max_errors": about("Set aside up to this many bad rows.", COUNT),
             **{group: defined("step", "properties", group.split()[0]) for group in LOADING},
         },
@@ -122,7 +125,7 @@ FILE = {
     ),
     "load_time": about("When it is due: HH:MM, in UTC.", {**TEXT, "pattern": f"^{LOAD_TIME}$"}, "01:00"),
     "emr_cluster_config": about(
-        "Only num_instances counts.",
+        "Only num_instances counts, which caps the workers.",
         keys({"num_instances": about("The most workers that it may use.", COUNT)}, is_open=True),
     ),
     "steps": about("They run one after another.", listing(defined("pipeline_step"))),

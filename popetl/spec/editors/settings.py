@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from popetl.connectors import built_in
+from popetl.connectors.file.formats import format_names
 from popetl.spec.editors.shapes import (
     ANY_TEXT,
     FLAG,
@@ -25,20 +26,39 @@ _VALUE = either(ANY_TEXT, NUMBER, FLAG, NULL)
 PARAMS = named(one_or_more(_VALUE))
 SCHEMA = {"$schema": about("This schema's path, for an editor. popetl ignores it.", ANY_TEXT, "./.schema.json")}
 
-_FILE_OPTIONS = {
-    "format": about("Files: the format; by default, the extension's.", TEXT, "csv", "jsonl", "json", "parquet", "xlsx"),
-    "delimiter": about("Files: the character between fields; by default it is found.", ANY_TEXT, ",", ";", "\t", "|"),
-    "quote": about("Files: the character around a field; empty where quotes mean nothing.", ANY_TEXT),
-    "header": about("Files: the first row names the columns. Without one, they are col_0, col_1, ...", FLAG),
-    "encoding": about("Files: any of Python's; by default UTF-8.", TEXT, "utf-8", "cp1252", "utf-16"),
-    "skip_rows": about("Files: the lines above the header.", {"type": ["integer"], "minimum": 0}),
-    "null": about("Files: the text that stands for NULL, or a list of such.", one_or_more(ANY_TEXT), "\\N"),
-    "decimal": about("Files: the decimal mark.", TEXT, ".", ","),
-    "thousands": about("Files: the mark between thousands, when reading.", ANY_TEXT, ",", ".", " "),
-    "date_format": about("Files: how dates are written.", ANY_TEXT, "%d/%m/%Y"),
-    "empty_rows": about("Files: skip a row of empty fields, or keep it as NULLs.", TEXT, "skip", "keep"),
-    "escape_formulas": about("CSV: write ' before text that a spreadsheet would run.", FLAG),
-    "sheet": about("Workbooks: the sheet's name; by default the first.", ANY_TEXT),
+_ONE_READING = "by default it is found, where only one reading is possible."
+FILE_OPTIONS = {
+    "format": about("The files' format; by default their extension's.", TEXT, *format_names()),
+    "delimiter": about(
+        "The character between fields; by default it is found among the examples, and a comma is written. "
+        "With a space after it, the spaces that start each field are dropped when reading.",
+        ANY_TEXT,
+        *",;\t|",
+    ),
+    "quote": about('The character around a field; by default ". Empty where quotes mean nothing.', ANY_TEXT),
+    "header": about("The first row names the columns; by default true.", FLAG),
+    "encoding": about("Any of Python's; by default UTF-8, with or without a BOM.", TEXT, "cp1252", "utf-16"),
+    "skip_rows": about(
+        "The lines above the header. By default a plain title is passed over, with a warning.",
+        {"type": ["integer"], "minimum": 0},
+    ),
+    "null": about(
+        'The text that stands for NULL, or a list of such. Unquoted empty is always NULL, and "" is empty text.',
+        one_or_more(ANY_TEXT),
+        "\\N",
+    ),
+    "decimal": about(f"The decimal mark; {_ONE_READING}", TEXT, ".", ","),
+    "thousands": about(f"The mark between thousands, when reading; {_ONE_READING}", ANY_TEXT, ",", ".", " "),
+    "date_format": about(f"How dates are written, as for to_date(); {_ONE_READING}", ANY_TEXT, "%d/%m/%Y"),
+    "empty_rows": about(
+        "Skip a row of empty fields with a warning, which is the default, or keep it as NULLs.", TEXT, "skip", "keep"
+    ),
+    "escape_formulas": about("Write ' before delimited text that a spreadsheet would run; by default false.", FLAG),
+    "sheet": about(
+        "A workbook's sheet, by name; by default the first that shows, with a warning if there are more.", ANY_TEXT
+    ),
+}
+_S3_OPTIONS = {
     "endpoint": about("S3: the address of a store other than Amazon's.", ANY_TEXT),
     "region": about("S3: the bucket's region.", ANY_TEXT),
     "access_key": about("S3: the key's id; by default the usual AWS sources give it.", ANY_TEXT),
@@ -73,7 +93,7 @@ _CONNECTION = about(
         "then": {
             "allOf": [defined("options")],
             "if": has_value("type", "file"),
-            "then": {"propertyNames": {"pattern": any_case(" ".join((*_FIELDS, *_FILE_OPTIONS)).split())}},
+            "then": {"propertyNames": {"pattern": any_case(" ".join((*_FIELDS, *FILE_OPTIONS, *_S3_OPTIONS)).split())}},
         },
     },
     "sqlite:///warehouse.db",
@@ -83,21 +103,25 @@ _SETTINGS = {
     "connections": about("Databases and folders, by the names that steps use.", named(_CONNECTION)),
     "params": about("Values for $name in scripts, queries and wheres.", PARAMS),
     "processes": about(
-        "Worker processes, and mappings at once; by default the cores.",
+        "Worker processes, and mappings at once; by default the cores. 1 runs everything in turn.",
         {**WHOLE, "pattern": r"^[0-9]+$|\$\{", "minimum": 1, "maximum": 256},
     ),
     "scheduler": about("The address of a Dask cluster that moves the rows.", TEXT, "tcp://host:8786"),
     "include": about("Only these mapping files, by name or glob.", one_or_more(TEXT)),
     "exclude": about("Files that are not mapping files, by name or glob.", one_or_more(TEXT)),
-    "state_dir": about("The folder of the ledger and the schedules; by default .popetl.", TEXT),
+    "state_dir": about(
+        "The folder of the ledger and the schedules; by default .popetl. Deleting it loses no position.", TEXT
+    ),
     "sort_by_source": about("Order a mapping's columns as its source does.", FLAG),
     "archive_name": about(
-        "What map calls a table that it archives.", {**TEXT, "pattern": r"\{table\}|\$\{"}, "{table}_{date}"
+        "What map calls a table that it archives; by default {table}_{date}.",
+        {**TEXT, "pattern": r"\{table\}|\$\{"},
+        "{table}_{date}",
     ),
-    "keep_on_null": about("In every merge, NULL and empty text keep the old value.", FLAG),
+    "keep_on_null": about("The default of keep_on_null in every merge.", FLAG),
     "functions": about("Python files to run first, which register functions.", one_or_more(TEXT)),
 }
 DEFINITIONS = {
     "settings": about("popetl.json.", keys(_SETTINGS | SCHEMA)),
-    "options": keys(_FILE_OPTIONS | _DATABASE_OPTIONS, is_open=True),
+    "options": keys(FILE_OPTIONS | _S3_OPTIONS | _DATABASE_OPTIONS, is_open=True),
 }

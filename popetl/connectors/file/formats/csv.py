@@ -1,4 +1,4 @@
-"""Delimited text."""
+"""Delimited text. A file with an unknown extension is taken for it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Apache Parquet."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Parquet(Format):
         return ParquetWriter
 
     def read_back(self, column: Column) -> Column:
-        from popetl.connectors.file.parquet import column_of
+        from popetl.connectors.columnar import column_of
         from popetl.connectors.file.writers import parquet_field
 
         return column_of(parquet_field(column))

@@ -1,4 +1,4 @@
-"""A sheet of an Excel workbook."""
+"""One sheet of an Excel workbook. One with macros is only read."""
 
 from __future__ import annotations
 
