@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import click
@@ -12,30 +11,22 @@ from popetl.cli.completion import FILES, names_of
 from popetl.cli.editors import schema
 from popetl.cli.flags import CHOOSING, COMMON, DRY_RUN, LOADING, PARAM, WAIT, flags
 from popetl.cli.session import perform
-
-
-class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        wants_json = "--json" in ctx.args
-        try:
-            return super().invoke(ctx)
-        except click.UsageError as error:
-            if wants_json:
-                click.echo(json.dumps({"ok": False, "steps": [], "errors": [error.format_message()]}))
-            raise
+from popetl.cli.usage import Commands, no_url
 
 
 @click.group(
     "popetl",
-    cls=_Commands,
+    cls=Commands,
     commands=[starting.copy, starting.init, starting.discover, schema],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Example: popetl init, and then popetl run",
 )
 @click.version_option(package_name="popetl")
 def commands() -> None:
     """Map and load data between databases and files, without changing a value.
 
-    Exit codes: 0 done; 1 a step failed; 2 bad usage or configuration, and nothing ran; 3 locked by another run.
+    Exit codes: 0 done; 1 a step failed, or verify found a difference; 2 bad usage or configuration, and nothing ran;
+    3 locked by another run.
     """
 
 
@@ -79,7 +70,7 @@ def verify(**options: Any) -> None:
 
 
 @commands.command(epilog="Example: popetl rejects orders -c configs --retry")
-@click.argument("step", required=False, shell_complete=names_of("target"))
+@click.argument("step", required=False, callback=no_url, shell_complete=names_of("target"))
 @click.option("--retry", is_flag=True, help="Load those that now pass.")
 @click.option("--discard", is_flag=True, help="Forget them.")
 @flags(WAIT, CHOOSING, PARAM, COMMON)

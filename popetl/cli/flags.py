@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from popetl.cli.completion import FILES, FOLDERS, names_of
+from popetl.cli.usage import no_url
 
 Command = Callable[..., None]
 
@@ -36,6 +37,7 @@ CONFIG = click.option(
     "--config",
     "folder",
     metavar="DIR",
+    callback=no_url,
     shell_complete=FOLDERS,
     help="The project; else POPETL_CONFIG, else ./configs.",
 )
@@ -59,6 +61,7 @@ CHOOSING = flags(
         "--source",
         "sources",
         shell_complete=names_of("source"),
+        callback=no_url,
         multiple=True,
         metavar="NAME",
         help="Only steps that read this object or connection.",
@@ -67,6 +70,7 @@ CHOOSING = flags(
         "--target",
         "targets",
         shell_complete=names_of("target"),
+        callback=no_url,
         multiple=True,
         metavar="NAME",
         help="Only steps that write it. Both repeat, and take globs.",

@@ -25,9 +25,9 @@ _WITH_PROGRESS = ("load", "run", "exec", "verify", "_copy")
 def perform(
     command: str,
     *,
-    folder: str | None,
-    processes: int | None,
-    scheduler: str | None,
+    folder: str | None = None,
+    processes: int | None = None,
+    scheduler: str | None = None,
     as_json: bool,
     quiet: bool,
     verbose: bool,

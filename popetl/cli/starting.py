@@ -9,23 +9,19 @@ import click
 from popetl.cli.completion import FILES, FOLDERS, names_of
 from popetl.cli.flags import CONFIG, OUTPUT, PROCESSES, WAIT, flags
 from popetl.cli.session import perform
+from popetl.cli.usage import no_url
 
 _TABLE = click.option(
-    "--table", "tables", multiple=True, metavar="NAME", help="Only this table. It repeats, and takes globs."
+    "--table",
+    "tables",
+    multiple=True,
+    metavar="NAME",
+    callback=no_url,
+    help="Only this table. It repeats, and takes globs.",
 )
 
 
-class _TakingUrls(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except click.UsageError as error:
-            from popetl.spec.addresses import without_logins
-
-            raise click.UsageError(without_logins(error.format_message()), ctx) from None
-
-
-@click.command(cls=_TakingUrls, epilog="Example: popetl copy mysql://me@db1/shop postgresql://me@db2/shop --verify")
+@click.command(epilog="Example: popetl copy mysql://me@db1/shop postgresql://me@db2/shop --verify")
 @click.argument("source", shell_complete=FILES)
 @click.argument("target", shell_complete=FILES)
 @_TABLE
@@ -38,20 +34,20 @@ def copy(**options: Any) -> None:
     SOURCE and TARGET are each a database's URL, or the path of a database file, a data file or a folder.
     In single quotes, ${NAME} in a URL is read from the environment.
     """
-    perform("_copy", folder=None, scheduler=None, **options)
+    perform("_copy", **options)
 
 
 @click.command(epilog="Example: popetl init demo")
-@click.argument("named", metavar="[DIR]", required=False, shell_complete=FOLDERS)
+@click.argument("named", metavar="[DIR]", required=False, callback=no_url, shell_complete=FOLDERS)
 @flags(CONFIG, OUTPUT)
 def init(named: str | None, folder: str | None, **options: Any) -> None:
     """Write a small project that runs as it is."""
     if named and folder:
         raise click.UsageError("name the folder once: as DIR, or with -c")
-    perform("_init", folder=named or folder, processes=None, scheduler=None, **options)
+    perform("_init", folder=named or folder, **options)
 
 
-@click.command(cls=_TakingUrls, epilog="Example: popetl discover shop dw -c demo --incremental")
+@click.command(epilog="Example: popetl discover shop dw -c demo --incremental")
 @click.argument("source", shell_complete=names_of("connection"))
 @click.argument("target", shell_complete=names_of("connection"))
 @_TABLE
@@ -62,4 +58,4 @@ def discover(**options: Any) -> None:
 
     SOURCE and TARGET are the names of connections in popetl.json.
     """
-    perform("discover", processes=None, scheduler=None, **options)
+    perform("discover", **options)

@@ -37,8 +37,8 @@ def read_address(role: str, written: str) -> Address:
     """`role` becomes the connection's name. Raises ValueError."""
     try:
         plain = expand(written, os.environ)
-    except Unusable as problem:
-        raise ValueError(f"it {problem}".removesuffix(" or in .env")) from None
+    except Unusable as unset:
+        raise ValueError(f"it {unset}".removesuffix(" or in .env")) from None
     given: Any = written
     file, scheme = "", _SCHEME.match(plain)
     if scheme is None or scheme[1].lower() in ("file", "s3"):
@@ -47,11 +47,6 @@ def read_address(role: str, written: str) -> Address:
     if problem := connection.problem or missing_driver(connection):
         raise ValueError(problem)
     return Address(connection, file)
-
-
-def without_logins(message: str) -> str:
-    """For a URL that was given in the wrong place."""
-    return re.sub(r"(?s)(?<=://)(?:.*@)?\S*", "***", message)
 
 
 def _stored(written: str) -> tuple[dict[str, Any], str]:

@@ -18,6 +18,7 @@ from popetl.spec.checking import Problems, aliases
 from popetl.spec.connections import Unusable, expand, read_connection
 from popetl.spec.document import Member, Object, from_python, plain, read_document, read_text
 from popetl.spec.steps import Settings
+from popetl.usercode.hiding import show_pandas
 
 SETTINGS_FILE = "popetl.json"
 _KEYS = aliases(
@@ -104,6 +105,7 @@ def _expanded(value: Any, variables: Mapping[str, str], key: str) -> Any:
 
 def _run_functions(folder: Path, name: str) -> None:
     try:
+        show_pandas()
         runpy.run_path(str(folder / name))
     except Exception as error:
         raise ValueError(f"cannot run {name}: {type(error).__name__}: {error}") from None

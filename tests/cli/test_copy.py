@@ -153,7 +153,30 @@ def test_one_table_that_fails_leaves_the_others_whole(shop, postgres):
     outcome = cli("copy", shop, postgres, code=1)
     assert "'nobody'" in outcome.err
     assert "tables that failed: team" in outcome.out
+    assert "use a project: popetl init" in outcome.out
     assert foreign_keys(postgres) == {key for key in KEYS if "team" not in key}
+
+
+def test_verify_finds_a_row_that_the_source_lacks(shop, sqlite):
+    cli("copy", shop, sqlite, "--table", "team")
+    sqlite.run("CREATE TRIGGER more AFTER INSERT ON team WHEN NEW.id = 1 BEGIN INSERT INTO team VALUES (9, 9); END")
+    outcome = cli("copy", shop, sqlite, "--table", "team", "--verify", code=1)
+    assert "1 extra" in outcome.err
+    assert "verified" not in outcome.out
+
+
+def test_an_empty_table_gets_a_warning_only_where_it_replaces_rows(shop, sqlite):
+    shop.make("none", "id integer")
+    assert cli("copy", shop, sqlite, "-q").text == ""
+    shop.run("DELETE FROM city")
+    (warning,) = cli("copy", shop, sqlite, "-q").err.splitlines()
+    assert "target:city is now empty" in warning
+
+
+def test_into_a_schema(shop, postgres):
+    postgres.run("CREATE SCHEMA raw")
+    cli("copy", shop, f"{postgres.url}?options=-csearch_path=raw", "--table", "c*")
+    assert (postgres.rows("SELECT * FROM raw.city"), len(foreign_keys(postgres))) == ([(1, "fr")], 1)
 
 
 LEFT_BEHIND = {
@@ -164,6 +187,7 @@ LEFT_BEHIND = {
         "CREATE SCHEMA sales",
         "CREATE TABLE sales.t (id integer)",
         "CREATE SEQUENCE numbers",
+        "CREATE TABLE bare ()",
     ],
     "mysql": ["CREATE FULLTEXT INDEX words ON t (label)", "CREATE PROCEDURE idle() SELECT 1"],
 }
@@ -179,6 +203,7 @@ NAMED = {
         "special indexes": ["t.ranges"],
         "tables in other schemas": ["sales.t"],
         "sequences": ["numbers"],
+        "columnless tables": ["bare"],
         "routines": ["note"],
     },
     "mysql": {"special indexes": ["t.words"], "routines": ["idle"], "collations that ignore case": ["t"]},
@@ -288,7 +313,7 @@ def test_the_source_is_not_the_target(db):
         (["a.csv", "host=db password=hunter2"], "must be a URL"),
         (["a.csv", "s3://key:hunter2@bucket/x.y"], "not in its URL"),
         (["a.csv", "to", "mysql://me:hunter2@db/x"], "extra argument"),
-        (["a.csv", "b.db", "--table", "mysql://me:hunter2@db/x"], "matches no table"),
+        (["a.csv", "b.db", "--table", "mysql://me:hunter2@db/x"], "not a URL"),
     ],
 )
 def test_a_copy_that_cannot_be(arguments, message):

@@ -2,11 +2,15 @@
 
 import os
 import pty
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
 
 import pytest
+
+from popetl.cli.commands import commands
+from tests.support.copying import cli
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +59,11 @@ def test_small_work_starts_no_worker_and_imports_no_driver(work):
     )
     environment = {**os.environ, "POPETL_CONFIG": str(work.folder)}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "\n"
+
+
+def test_each_help_has_an_example_that_parses():
+    assert "Example: popetl init" in cli("--help").out
+    for name, command in commands.commands.items():
+        example = shlex.split(cli(name, "--help").out.partition("Example: ")[2].partition(">")[0])
+        assert example[:2] == ["popetl", name]
+        command.make_context(name, example[2:])

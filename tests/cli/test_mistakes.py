@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support.copying import cli
+
 STEP = {"source": ["file", "in.csv"], "target": ["sqlite", "t"]}
 LONGEST = 420
 
@@ -81,6 +83,25 @@ def test_in_files_and_flags(work, sqlite, mistake):
     make(work)
     assert_helpful(work.fails(*command.split(), code=code), *parts)
     assert not any(map(sqlite.count, sqlite.tables()))
+
+
+@pytest.mark.parametrize(
+    ("typed", "cure"),
+    [
+        ("-c configs run", "flags go after the command"),
+        ("run orders", "a step with --target NAME"),
+        ("copy a.db b.db --table orders customers", "write --table before each table"),
+        ("load --source mysql://me:hunter2@db/shop", "run: popetl copy SOURCE TARGET"),
+        ("run -c mysql://me:hunter2@db/shop", "not a URL"),
+        ("load mysql://me:hunter2@db/shop", "extra argument"),
+        ("copy a.db host=db password=hunter2", "extra argument"),
+        ("mysql://me:hunter2@db/shop b.db", "No such command"),
+    ],
+)
+def test_on_the_command_line(typed, cure):
+    assert_helpful(cli(*typed.split(), code=2).err.replace("Error: ", "error: "), cure)
+    (message,) = cli(*typed.split(), "--json", code=2).json["errors"]
+    assert_helpful(f"error: {message}", cure)
 
 
 def test_a_missing_driver(work, monkeypatch):

@@ -2,15 +2,14 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import mysql.connector
 
 from popetl.connectors.base import Batch, Connector, ScriptSession, Source, Target, Writer
-from popetl.connectors.filelock import scratch_folder
+from popetl.connectors.filelock import scratch_path
 from popetl.connectors.mysql import inventory, reader
 from popetl.connectors.mysql.catalog import MysqlCatalog
 from popetl.connectors.mysql.source import MysqlSource
@@ -51,8 +50,6 @@ class MysqlConnector(SqlConnector):
         self.zone_is_utc = False
         self.packet_bytes = 0
         self._session_id = 0
-        self.folder = Path()
-        self._scratch = ExitStack()
 
     @cached_property
     def dialect(self) -> Mysql:
@@ -64,7 +61,6 @@ class MysqlConnector(SqlConnector):
 
     def connect(self) -> Any:
         given = self.connection
-        self.folder = self._scratch.enter_context(scratch_folder())
         named = {"host": given.host, "port": given.port, "user": given.user, "database": given.database}
         settings = {
             **{key: value for key, value in named.items() if value},
@@ -76,8 +72,8 @@ class MysqlConnector(SqlConnector):
             # Rows are read from its socket.
             "use_pure": True,
             "compress": False,
-            # The server may ask for any file, so only this session's own are on offer.
-            "allow_local_infile_in_path": str(self.folder),
+            # The server may ask for any file, so the folder on offer is one that is never made.
+            "allow_local_infile_in_path": str(scratch_path()),
         }
         try:
             session = mysql.connector.connect(**settings)
@@ -170,7 +166,6 @@ class MysqlConnector(SqlConnector):
         if self._session is not None and self._session.unread_result:
             self._session.shutdown()  # or closing would read all the rest
         super().close()
-        self._scratch.close()
 
 
 def _typed(option: Any) -> Any:

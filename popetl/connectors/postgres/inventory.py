@@ -6,7 +6,10 @@ _USERS = """nspname !~ '^(pg_|information_schema$)' AND NOT EXISTS (
 # A partition's rows are read with its table's.
 RELATIONS = f"""
 SELECT nspname, relname,
-  CASE relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' WHEN 'f' THEN 'foreign table' ELSE 'table' END
+  CASE WHEN relkind = 'v' THEN 'view' WHEN relkind = 'm' THEN 'materialized view'
+    WHEN relkind = 'f' THEN 'foreign table'
+    WHEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped)
+    THEN 'table' ELSE 'columnless table' END
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND {_USERS.format("pg_class")}"""
 

@@ -38,10 +38,7 @@ def copy(source: str, target: str, patterns: Sequence[str], context: RunContext,
     survey = Survey(ends[0], ends[1], context)
     pairs, extras = survey.pairs(patterns), _extras(ends[0], context)
     copies = [TableCopy(pair, context) for pair in pairs]
-    context.project = ProjectSpec(
-        replace(settings, archive_name=_archive_name(pairs, context)),
-        (MappingFile("copy", tuple((copy.step,) for copy in copies)),),
-    )
+    context.project = ProjectSpec(replace(settings, archive_name=_archive_name(pairs, context)), ())
     result = CopyResult(_Passes(copies, context).run(verify=verify))
     picked = {pair.relation for pair in pairs}
     others = None if patterns else [relation for relation in survey.relations or () if relation not in picked]
@@ -84,7 +81,10 @@ class _Passes:
 
     def _run(self, *, verify: bool) -> None:
         pairs = Pairs(self._copies)
-        self._pass(self._results, lambda copy, result: copy.describe(pairs, result))
+        self._pass(self._results, lambda copy, _: copy.describe(pairs))
+        # Only now are the steps final. An earlier form of one would count as a second writer of its table.
+        steps = MappingFile("copy", tuple((copy.step,) for copy in self._results))
+        self._context.project = replace(self._context.project, files=(steps,))
         order = parents_first({copy: self._parents(copy, copy.parents) for copy in self._results})
         # Keys are changed one table at a time, as each change also locks the parents.
         linked = [copy for copy in order if copy.parents]

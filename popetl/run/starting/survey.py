@@ -19,7 +19,7 @@ from popetl.model.results import StepResult
 from popetl.model.schema import suggest
 from popetl.run.graph import Node
 from popetl.run.scheduler import Action, Scheduler
-from popetl.spec.addresses import Address, without_logins
+from popetl.spec.addresses import Address
 from popetl.spec.checking import Problems
 from popetl.spec.steps import Step
 from popetl.steps.context import RunContext
@@ -87,7 +87,7 @@ class Survey:
                 continue
             others = suggest(pattern, map(str, self.relations))
             if patterns:
-                problems.add("--table", f"{without_logins(pattern)!r} matches no table; {others}")
+                problems.add("--table", f"{pattern!r} matches no table; {others}")
             elif self.relations:
                 problems.add(source.name, f"it has no tables that are copied unasked; with --table, {others}")
             else:

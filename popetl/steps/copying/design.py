@@ -14,6 +14,7 @@ from popetl.spec.steps import MappingStep
 class CopyStep(MappingStep):
     # The source's, which are to be added after the rows.
     foreign_keys: tuple[ForeignKey, ...] = ()
+    replaces_rows: bool = True
 
 
 def designed_for(step: MappingStep, wanted: Schema, dialect: Dialect) -> Schema:
@@ -35,3 +36,8 @@ def surplus(step: MappingStep, existing: Schema, wanted: Schema) -> list[str]:
         return []
     others = (name for name in existing.names if not wanted.find(name) and not (existing.is_open and name == "_id"))
     return [f"the source has no column {name!r}" for name in others]
+
+
+def may_be_empty(step: MappingStep) -> bool:
+    """Most databases have empty tables, and the copy of one needs a warning only if it takes the place of rows."""
+    return isinstance(step, CopyStep) and not step.replaces_rows

@@ -42,16 +42,18 @@ class TableCopy:
         self.dropped: dict[ForeignKey, ForeignKey] = {}
         self.is_loaded = False
 
-    def describe(self, pairs: Pairs, result: StepResult) -> None:
+    def describe(self, pairs: Pairs) -> None:
         with opened_source(self.pair.source, self._context) as (reading, source):
             self.schema, self.parents = source.schema(), pairs.parents(self.pair, reading)
-        self.step = replace(self.step, foreign_keys=tuple(key for key, parent in self.parents.items() if parent))
         with self._context.connected(self.pair.target.connection) as writing:
             target = writing.target(self.pair.target)
-            if isinstance(target, Table):
-                self.structure = target.describe()
-            elif not self.step.append and target.has_rows():
+            is_table = isinstance(target, Table)
+            self.structure = target.describe() if is_table else None
+            replaces_rows = not self.step.append and bool(self.structure or not is_table) and target.has_rows()
+            if replaces_rows and not is_table:
                 self._require_same_columns(writing)
+        keys = tuple(key for key, parent in self.parents.items() if parent)
+        self.step = replace(self.step, foreign_keys=keys, replaces_rows=replaces_rows)
 
     def _require_same_columns(self, writing: Connector) -> None:
         with closing(writing.source(self.pair.target)) as file:
@@ -95,9 +97,8 @@ class TableCopy:
         held = self.structure or Schema(())
         for index in dict.fromkeys(self.schema.indexes):
             columns = _spelled(index.columns, held)
-            if columns != held.primary_key and not {Index(columns, True), Index(columns, index.unique)} & {
-                *held.indexes
-            }:
+            serving = {Index(columns, True), Index(columns, index.unique)}
+            if columns != held.primary_key and serving.isdisjoint(held.indexes):
                 yield index
 
     def link(self, is_loaded: Callable[[Pair], bool], result: StepResult) -> None:
@@ -133,8 +134,8 @@ class TableCopy:
             for key, parent in self.parents.items():
                 object_ = parent.target.object if parent else key.parent
                 theirs = writing.target(replace(self.pair.target, object=object_)).describe()
-                columns = _spelled(key.columns, structure)
-                if theirs and (made := table.foreign_key(columns, object_, theirs, key.parent_columns, key.actions)):
+                asked = replace(key, columns=_spelled(key.columns, structure), parent=object_)
+                if theirs and (made := table.declarable(asked, theirs)):
                     possible[key] = made
         held = {key: key for key in table.foreign_keys()} if possible else {}
         self.links = {key: held[made] for key, made in possible.items() if made in held}
