@@ -4,6 +4,9 @@ from datetime import date, timedelta
 import pytest
 from pyarrow import parquet
 
+from popetl.connectors.file.slices import FileSlice
+from tests.support.workspace import thorough
+
 TEN = "2026-01-01 10:00:00"
 
 
@@ -59,6 +62,7 @@ def test_a_file_with_seven_digits_of_a_second(work, sqlite, name):
         ("zoned", ["2024-11-03 05:30:00", "2024-11-03 06:10:00", "2024-11-03 06:30:00.5"]),
     ],
 )
+@pytest.mark.spread
 def test_positions_of_every_kind(db, work, spelling, values):
     own = {"postgres": "timestamptz", "mysql": "timestamp(6) NULL", "sqlite": "TEXT"}[db.kind]
     if db.kind == "sqlite" and spelling.startswith("numeric"):
@@ -144,6 +148,7 @@ def test_text_that_is_ordered_unlike_its_meaning_is_refused(sqlite, work, entry,
 
 
 @pytest.mark.parametrize("spelling", ["integer", "varchar(8)"])
+@pytest.mark.spread
 def test_start_and_lookback_on_dates_written_as_digits(db, work, spelling):
     db.make("events", f"id integer PRIMARY KEY, at {spelling}", [(1, "20260101"), (2, "20260701")])
     inc = {"column": "at", "start": "2026-06-01", "lookback": "2d"}
@@ -195,3 +200,25 @@ def test_an_empty_source_empties_its_window(db, work):
     window = {"column": "day", "agg": "d", "start": "2026-02-01"}
     work.steps({"source": ["db", "facts"], "target": ["db", "copy"], "partition": window}).cli("load")
     assert ids(db) == [1]
+
+
+@pytest.mark.parametrize("slice_bytes", [0, thorough(100)])
+def test_a_file_is_scanned_twice_and_each_row_comes_once(work, sqlite, monkeypatch, slice_bytes):
+    monkeypatch.setenv("POPETL_SLICE_BYTES", str(slice_bytes))
+    scans, batches = [], FileSlice.batches
+
+    def counted(*given):
+        yield from batches(*given)
+        scans.append("whole")
+
+    monkeypatch.setattr(FileSlice, "batches", counted)
+    step = {"source": ["file", "in.csv"], "target": ["sqlite", "copy"], "inc": ["at"]}
+    work.steps({**step, "columns": {"id": "int", "at": "int"}})
+    positions = []
+    for more in (["", 2, 1] * 40, ["", 3, 2, 4, 4] * 20, [], [4, ""]):
+        positions += more
+        work.write("in.csv", "id,at\n" + "".join(f"{n},{at}\n" for n, at in enumerate(positions)))
+        scans.clear()
+        assert work.result("load", "--processes", 2)["rows_read"] == len(more)
+        assert slice_bytes or len(scans) == 2
+    assert ids(sqlite) == [*range(len(positions))]

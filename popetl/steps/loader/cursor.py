@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal, localcontext
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -16,6 +17,7 @@ from popetl.model import types
 from popetl.model.errors import Misfit, StepError
 from popetl.model.modes import Incremental, Span
 from popetl.model.types import MOMENTS, NUMBERS, Kind, Quirk
+from popetl.steps.filtering import lies_within
 from popetl.steps.plan import Plan
 from popetl.values.convert import convert
 
@@ -49,7 +51,15 @@ class Cursor:
         )
 
     def greatest(self, span: Span) -> str | None:
-        return self._source.extreme(span, self._reading, greatest=True)
+        """No row may lie above the span, so one scan answers for all of them."""
+        if not self._source.scans_for_spans:
+            return self._source.extreme(span, self._reading, greatest=True)
+        top = pa.record_batch([pa.array([self._top], pa.string())], [span.column])
+        return self._top if lies_within(span, top).true_count else None
+
+    @cached_property
+    def _top(self) -> str | None:
+        return self._source.extreme(self.all, self._reading, greatest=True)
 
     def check(self, position: str, now: datetime, warn: Callable[[str], None]) -> None:
         """A position that no row can pass would end the loading for good."""

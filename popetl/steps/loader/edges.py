@@ -8,14 +8,17 @@ from __future__ import annotations
 from base64 import b64decode, b64encode
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import reduce
 from hashlib import blake2b
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from popetl.connectors.base import Batch
+from popetl.model.modes import Span
 from popetl.model.schema import Column
 from popetl.model.types import Kind
+from popetl.steps.filtering import lies_within
 from popetl.steps.halving import kept
 from popetl.values.text import to_text
 
@@ -32,12 +35,15 @@ class Edge:
         self._seen = bytearray(self._known if keeps_absent else b"")
 
     def sift(self, batch: Batch) -> Batch:
+        return kept(batch, self.are_new(batch.data))
+
+    def are_new(self, data: pa.RecordBatch) -> pa.Array:
         is_new = []
-        for digest in row_digests(batch.data, self._columns):
+        for digest in digests(row_texts(data, self._columns)):
             is_new.append(not self._match(digest))
             if is_new[-1] or not self._keeps_absent:
                 self._seen += digest
-        return kept(batch, pa.array(is_new, pa.bool_()))
+        return pa.array(is_new, pa.bool_())
 
     @property
     def has_swapped(self) -> bool:
@@ -62,8 +68,19 @@ class Edge:
         return b64encode(digests.buffers()[1][: count * _SIZE]).decode() if count else ""
 
 
-def row_digests(data: pa.RecordBatch, columns: Sequence[Column]) -> list[bytes]:
-    return [blake2b(row, digest_size=_SIZE).digest() for row in row_texts(data, columns).cast(pa.binary()).to_pylist()]
+def sift_spans(spans: Sequence[tuple[Span, Edge | None]], floor: Span | None, batch: Batch) -> Batch:
+    """Keeps the rows that a read of each span in turn would."""
+    data, masks = batch.data, []
+    for span, edge in spans:
+        mask = lies_within(span, data)
+        if floor and not span.nulls:
+            mask = pc.and_(mask, lies_within(floor, data))
+        masks.append(pc.replace_with_mask(mask, mask, edge.are_new(data.filter(mask))) if edge else mask)
+    return kept(batch, reduce(pc.or_, masks))
+
+
+def digests(texts: pa.Array) -> list[bytes]:
+    return [blake2b(text, digest_size=_SIZE).digest() for text in texts.cast(pa.binary()).to_pylist()]
 
 
 def row_texts(data: pa.RecordBatch, columns: Sequence[Column]) -> pa.Array:

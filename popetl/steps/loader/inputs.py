@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from hashlib import blake2b
@@ -15,15 +15,15 @@ from popetl.connectors.base import Connector, InputFile, Source
 from popetl.model.errors import StepError
 from popetl.model.schema import Column
 from popetl.model.state import Position, Seen
-from popetl.model.types import UNKNOWN
+from popetl.model.types import TEXT
 from popetl.spec.steps import MappingStep
-from popetl.steps.loader.edges import row_digests
-from popetl.values.arrow import type_of
+from popetl.steps.loader.edges import canonical, digests
 from popetl.values.text import joined_bytes
 
 # Their digests are held in memory, and each load writes them anew.
 MOST_INPUTS = 1_000_000
 _SIZE = 16
+_MOST_DOUBTS = 5
 _A_KEY = 'add an "id" or a "merge", or load once with --full-refresh to replace all rows'
 
 
@@ -38,7 +38,8 @@ class Inputs:
         files = source.files()
         self._kind = "rows" if files is None else "files"
         # Without a key: why the load would write rows twice, and why it might.
-        self._obstacle = self._doubt = ""
+        self._obstacle = ""
+        self._doubts: list[str] = []
         seen = old and old.seen
         known = b64decode(seen.digests) if seen and seen.kind == self._kind else b""
         is_outdated = bool(known and seen and seen.logic != self._logic)
@@ -57,10 +58,12 @@ class Inputs:
         source.pick(wanted)
 
     def require_no_repeats(self, warn: Callable[[str], None]) -> None:
-        if self._obstacle and not self._merges:
+        if self._merges:
+            return
+        if self._obstacle:
             raise StepError(f"{self._obstacle}, and with no key its rows would be loaded twice; {_A_KEY}")
-        if self._doubt and not self._merges:
-            warn(f'{self._doubt}; an "id" or a "merge" would load such rows once')
+        for doubt in self._doubts[:_MOST_DOUBTS]:
+            warn(f'{doubt}; an "id" or a "merge" would leave no doubt')
 
     def position(self, source: str) -> Position:
         seen = Seen(self._kind, self._logic, b64encode(self._digests).decode())
@@ -87,29 +90,35 @@ class Inputs:
             if content and wanted[-1]:
                 self._obstacle = self._obstacle or f"{file.name} has changed since it was loaded"
             elif not content and kept[name][0] in lost:
-                self._doubt = f"{file.name} is loaded as a new file, though one with the same content was before"
+                self._doubts.append(f"{file.name} is loaded as a new file, though one with the same content was before")
         return pa.array(wanted, pa.bool_()), b"".join(name + b"".join(kept[name]) for name in sorted(kept))
 
     def _sift_rows(
         self, source: Source, reading: Connector, stored: bytes, is_outdated: bool
     ) -> tuple[pa.Array, bytes]:
-        present = tuple(sorted(source.schema().names))
-        # A merge must see any change. Without one, a new column must not make the old rows new.
-        self._columns = self._columns if stored and not self._merges else present
+        present = set(source.schema().names)
         self._require_room(source.estimate(()).rows or 0)
-        current = _row_digests(source, reading, self._columns if present else ())
+        current = _row_digests(source, reading, present)
         known = pa.Array.from_buffers(pa.binary(_SIZE), len(stored) // _SIZE, [None, pa.py_buffer(stored)])
-        known = known.cast(pa.binary())
-        now, before = _numbered(current), _numbered(known)
-        is_new, is_gone = pc.invert(pc.is_in(now, before)), pc.invert(pc.is_in(before, now))
-        self._is_whole = not is_gone.true_count
-        if is_new.true_count and is_gone.true_count:
-            self._doubt = (
+        is_new, gone = _compared(current, known.cast(pa.binary()))
+        self._is_whole = not len(gone)
+        # A merge must see any change. Without one, a new column must not make the old rows new.
+        if (gained := present.difference(self._columns)) and len(gone) and not self._merges:
+            is_still_new, gone = _compared(_row_digests(source, reading, present - gained).filter(is_new), gone)
+            is_new = pc.replace_with_mask(is_new, is_new, is_still_new)
+            if is_still_new.false_count:
+                self._doubts.append(
+                    f"{is_still_new.false_count:,} row(s) are taken as loaded, as only new columns such as "
+                    f"{min(gained)!r} tell them from rows that were"
+                )
+        self._columns = tuple(sorted(present.union(self._columns)))
+        if is_new.true_count and len(gone):
+            self._doubts.append(
                 f"{is_new.true_count:,} new row(s) are added, and may be other versions of the "
-                f"{is_gone.true_count:,} that were loaded before and have left the source"
+                f"{len(gone):,} that were loaded before and have left the source"
             )
         # A merge forgets a row that has gone: should it come back, it must replace its successor.
-        kept = current if self._merges else pa.concat_arrays([current, known.filter(is_gone)])
+        kept = current if self._merges else pa.concat_arrays([current, gone])
         self._require_room(len(kept))
         return pa.repeat(True, len(current)) if is_outdated else is_new, joined_bytes(kept.sort()).to_pybytes()
 
@@ -125,15 +134,29 @@ def _digest(text: str) -> bytes:
     return blake2b(text.encode(errors="surrogatepass"), digest_size=_SIZE).digest()
 
 
-def _row_digests(source: Source, reading: Connector, names: Sequence[str]) -> pa.Array:
+def _row_digests(source: Source, reading: Connector, names: Collection[str]) -> pa.Array:
+    """Of these columns. A NULL leaves no trace, as a row is the same whichever keys the others have."""
     found = [pa.array([], pa.binary())]
-    for part in source.cut([Column(name, UNKNOWN) for name in names], 1) if names else ():
+    schema = source.settle(dict.fromkeys(source.schema().names, TEXT))
+    for part in source.cut(schema.columns, 1) if schema.columns else ():
         with closing(part.batches(reading)) as batches:
-            for batch in batches:
-                # With a dialect, 1.50 is spelled as 1.5 is: another day's batch may have another scale.
-                columns = [Column(f.name, replace(type_of(f.type), dialect="python")) for f in batch.data.schema]
-                found.append(pa.array(row_digests(batch.data, columns), pa.binary()))
+            for data in (batch.data for batch in batches):
+                fields = [_field(schema[name], data[name]) for name in sorted(names)]
+                texts = pc.binary_join_element_wise(pa.repeat("", len(data)), *fields, "", null_handling="replace")
+                found.append(pa.array(digests(texts), pa.binary()))
     return pa.concat_arrays(found)
+
+
+def _field(column: Column, values: pa.Array) -> pa.Array:
+    # With a dialect, 1.50 is spelled as 1.5 is: another day's batch may have another scale.
+    name, text = column.name, canonical(values, replace(column, type=replace(column.type, dialect="python")))
+    return pc.binary_join_element_wise(f":{len(name)}:{name}", pc.binary_length(text).cast(pa.string()), text, ":")
+
+
+def _compared(current: pa.Array, known: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Whether each current digest is new; and the known ones that have gone."""
+    now, before = _numbered(current), _numbered(known)
+    return pc.invert(pc.is_in(now, before)), known.filter(pc.invert(pc.is_in(before, now)))
 
 
 def _numbered(digests: pa.Array) -> pa.Array:

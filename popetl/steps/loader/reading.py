@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
 from popetl.connectors.base import Connector, FilteringSource, Slice, Target, Version
 from popetl.model.modes import Span
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
-from popetl.steps.loader.edges import Edge
+from popetl.steps.loader.edges import Edge, sift_spans
 from popetl.steps.loader.fitting import Fit
 from popetl.steps.loader.incremental import Increment
 from popetl.steps.loader.moving import Portion, slice_count
@@ -55,13 +58,24 @@ class Reading:
         spans: list[tuple[Span | None, Edge | None]] = (
             [*increment.spans(context.started)] if increment else [(self.window, None)]
         )
-        self._spans = [span for span, _ in spans], increment and increment.floor
+        floor = increment.floor if increment else None
+        self._spans = [span for span, _ in spans], floor
         self.portions: list[Portion] = []
+        # Where each span would cost a scan, those that are not cut for workers share one.
+        together: list[tuple[Span, Edge | None]] = []
         for span, edge in spans:
             part = source.within(span) if span else source
-            if increment and increment.floor and span and not span.nulls:
-                part = part.within(increment.floor)
-            self.portions.append(Portion(part.cut(self._named, 1), edge.sift) if edge else Portion(self._slices(part)))
+            if floor and span and not span.nulls:
+                part = part.within(floor)
+            portion = Portion(part.cut(self._named, 1), edge.sift) if edge else Portion(self._slices(part))
+            if increment and span and source.scans_for_spans and len(portion.slices) == 1:
+                together.append((span, edge))
+            else:
+                self.portions.append(portion)
+        if together:
+            reach = replace(together[0][0], high=None, nulls=False, with_nulls=True)
+            columns = plan.source_columns(*(column.name for column in self._named), reach.column)
+            self.portions.append(Portion(source.within(reach).cut(columns, 1), partial(sift_spans, together, floor)))
 
     def _slices(self, source: FilteringSource) -> list[Slice]:
         estimate = source.estimate(self._columns)
