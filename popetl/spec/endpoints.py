@@ -99,7 +99,8 @@ class EndpointReader:
         if isinstance(written, Object):
             arguments = [m for m in written.members if m.key.lower() not in ("connection", "object", "where")]
         elif isinstance(where, Object):
-            where, arguments = None, self._problems.named(Member("source", where, where.place), "")
+            arguments = self._problems.named(Member("source", where, where.place), "")
+            where = None
         if not isinstance(where, str | None):
             raise ValueError('an extract\'s arguments are an object, such as {"folder": "data"}')
         values = {member.key: plain(member.value) for member in arguments}

@@ -11,6 +11,7 @@ from typing import Any
 
 from popetl.model.errors import StepError
 from popetl.model.schema import suggest
+from popetl.usercode.hiding import show_pandas
 from popetl.usercode.importing import importer_for
 from popetl.usercode.neighbours import Listings, listings_of, module_name
 from popetl.usercode.tracebacks import user_traceback
@@ -37,6 +38,7 @@ class Code:
 
     def load(self) -> Any:
         """Imports the file once a process. Raises StepError."""
+        show_pandas()
         try:
             module = importer_for(self._roots, self._listings).module(module_name(self.path))
         except (Exception, SystemExit) as error:

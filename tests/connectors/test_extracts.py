@@ -9,11 +9,13 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from types import ModuleType
 from uuid import UUID
 
 import pytest
 
 import popetl
+from popetl.usercode.frames import is_frame
 from popetl.usercode.loading import read_code
 from tests.support.workspace import eventually, thorough
 
@@ -62,12 +64,12 @@ def test_python_values_arrive_unchanged(work, postgres):
 @pytest.mark.parametrize(
     ("early", "late", "declared", "stored"),
     [
-        ("1", "1.5", "REAL", [1.0, 1.5]),
-        ("2**53 + 1", "0.5", "TEXT", ["9007199254740993", "0.5"]),
-        ("None", "7", "INTEGER", [None, 7]),
-        ("1", "'n/a'", "TEXT", ["1", "n/a"]),
-        ("True", "2", "TEXT", ["true", "2"]),
-        ("Decimal('1.5')", "Decimal('0.125')", "DECIMAL(15,3)", [1.5, 0.125]),
+        ("1", "1.5", "real", [1.0, 1.5]),
+        ("2**53 + 1", "0.5", "decimal_text", ["9007199254740993", "0.5"]),
+        ("None", "7", "integer", [None, 7]),
+        ("1", "'n/a'", "text", ["1", "n/a"]),
+        ("True", "2", "text", ["true", "2"]),
+        ("Decimal('1.5')", "Decimal('0.125')", "decimal(15,3)", [1.5, 0.125]),
     ],
 )
 @pytest.mark.parametrize("between", ["", thorough("yield pa.table({'n': [3]})")])
@@ -106,7 +108,33 @@ def test_frames_batches_and_dicts_mix(work, sqlite):
     yielding(work, frame, batch, "{'n': 3}", "pa.table({'n': pa.array([], pa.int64()), 'day': pa.array([], 'date64')})")
     work.cli("run")
     assert sqlite.all("t") == [(1, 0.1, "a", None, None), (2, 2**40, None, "[1,2]", None), (3, None, None, None, None)]
-    assert sqlite.types("t")["day"] == "DATE"
+    assert sqlite.types("t")["day"] == "date"
+
+
+def test_pandas_may_be_half_imported_by_another_step(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", ModuleType("pandas"))
+    assert not is_frame([{"n": 1}])
+
+
+def test_an_empty_frame_adds_no_row(work, sqlite):
+    pytest.importorskip("pandas")
+    yielding(work, "__import__('pandas').DataFrame([])", "{'n': 1}")
+    work.cli("load")
+    assert sqlite.all("t") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("declared", "item", "message"),
+    [
+        ("date", "pa.table({'v': [datetime(2026, 1, 1, 3)]})", "is a datetime without a time zone, not a date"),
+        ("datetime", "pa.table({'v': [datetime(2026, 1, 1, tzinfo=UTC)]})", "is a datetime with a time zone"),
+        ("int", "pa.table({'v': [1, None]})", "row 2 of extracts.py:rows: the value None is not an int"),
+        ("int", "{}", "row 1 of extracts.py:rows has the value None"),
+    ],
+)
+def test_outputs_hold_for_batches_and_dicts(work, sqlite, declared, item, message):
+    extract(work, f"class rows(popetl.Extract):\n outputs = {{'v': {declared}}}\n def extract(self): yield {item}")
+    assert message in work.fails("load")
 
 
 def test_a_dict_that_is_filled_again_gives_each_version(work, sqlite):

@@ -37,3 +37,11 @@ def test_released_rejects_are_shown_and_tried_again(tmp_path):
         assert [reject["text"] for reject in project.rejects(retry=True).steps[0].rejects] == ["4,4"]
         retried = database.execute("SELECT * FROM t WHERE id IN (2, 3) ORDER BY id").fetchall()
     assert retried == [(2, None, None, None), (3, 3.25, 7, b"\0\xff")]
+
+
+def test_released_inputs_are_still_known(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("inputs-1"), tmp_path / "project")
+    with closing(sqlite3.connect(folder / "dw.db")) as database:
+        database.executescript((folder / "dw.sql").read_text())
+    (folder / "in/c.csv").write_text("id,v\n9,new\n")
+    assert [step.rows_read for step in popetl.Project(folder).load().steps] == [1, 1]

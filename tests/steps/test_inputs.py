@@ -2,14 +2,11 @@
 
 import json
 import os
-import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
-import popetl
-from tests.support.workspace import ROOT, thorough
+from tests.support.gate import Gate
+from tests.support.workspace import thorough
 
 KEY = {"merge": {"keys": ["id"]}}
 EXTRACT = "import json, pathlib\ndef rows(path: pathlib.Path):\n return json.loads(path.read_text())"
@@ -125,16 +122,55 @@ def test_a_failed_load_has_seen_nothing(work, sqlite):
     assert read(work) == 1
 
 
+@pytest.mark.parametrize("is_extract", [False, thorough(True)])
+def test_a_killed_load_has_seen_nothing(work, postgres, is_extract):
+    gate, keys = Gate(work), {"target": ["postgres", "t"], "sttappend": {"id": {"t": "int", "f": "gate(3)"}}}
+    work.steps(extract_step(**keys) if is_extract else {"source": ["file", "in/*.csv"], "inc": "inputs", **keys})
+    put(extracting(work, [1, "x"]), "a", "1,x")
+    read(work)
+    put(extracting(work, [1, "x"], [2, "y"], [3, "z"]), "b", "2,y")
+    put(work, "c", "3,z")
+    gate.close()
+    run = work.spawn("load")
+    gate.reached()
+    run.kill()
+    run.communicate()
+    gate.open()
+    assert [read(work, "--wait", 10), read(work)] == [2, 0]
+    assert postgres.all("t") == [(1, "x"), (2, "y"), (3, "z")]
+
+
 def test_rows_with_no_key_are_counted(work, sqlite):
     work.steps(extract_step()).verifies = True
     assert read(extracting(work, [1, "x"], [1, "x"], [2, None])) == 3
     assert read(extracting(work, [2, None], [1, "x"], [1, "x"], [1, "x"])) == 1
     assert read(extracting(work)) == 0
-    assert read(extracting(work, [1, "x"], [2])) == 0
+    assert read(extracting(work, *[[1, "x"]] * 3, [2])) == 0
     assert "1 new row(s) are added, and may be other versions" in extracting(work, [2, "y"]).cli("load").err
     assert sqlite.count("t") == 5
-    work.verifies = False
-    assert read(extracting(work, [2, "y", "a new column"])) == 0
+
+
+def test_a_new_column_neither_doubles_rows_nor_hides_later_ones(work, sqlite):
+    read(extracting(work, [1, "x"], [2, "y"]).steps(extract_step()))
+    said = extracting(work, [1, "x", "a"], [1, "x"], [2, "y", "b"]).cli("run").err
+    assert "1 row(s) are taken as loaded, as only new columns such as 'more'" in said
+    assert read(extracting(work, [2, "y", "c"], [1, "x", "a"])) == 1
+    assert read(extracting(work, [1, "x"])) == 0
+    assert sqlite.all("t") == [(1, "x", "a"), (1, "x", None), (2, "y", "c"), (2, "y", None)]
+
+
+def test_a_row_is_the_same_in_any_company(work, sqlite):
+    known = "{'f': 2.0, 't': datetime(2026, 1, 1, 1, 1, 1, 500000), 'd': Decimal('1.50'), 's': '1.10'}"
+    other = "{'f': 2, 't': date(2026, 1, 1), 'd': 3, 's': None}"
+    work.steps({**extract_step(), "source": ["python", "x.py:rows"]})
+    for rows, new in (
+        (f"[{known}]", 1),
+        (f"[{other}, {known}]", 1),
+        (f"pyarrow.Table.from_pylist([{known}])", 0),
+        (f"[{known} | {{'s': '1.1'}}]", 1),
+    ):
+        work.write("x.py", f"import pyarrow\nfrom datetime import *\nfrom decimal import *\ndef rows(): return {rows}")
+        assert read(work) == new
 
 
 def test_a_row_that_changes_back_is_merged_again(work, sqlite):
@@ -157,6 +193,15 @@ def test_only_new_inputs_are_transformed_until_the_transform_changes(work, sqlit
         assert "the transform has changed" in work.fails("run")
         read(work, "--full-refresh")
     assert (read(work), sqlite.all("t", "id, w")) == (0, [(1, 20), (2, 40)])
+
+
+def test_a_changed_transform_merges_every_file_again(work, sqlite):
+    put(work, "a", "1,x")
+    put(work, "b", "2,y")
+    for factor, rows in ((10, 2), (10, 0), (20, 2), (20, 0)):
+        files(work, transform="steps.py:scale", **KEY).write("steps.py", TRANSFORM.format(factor))
+        assert read(work) == rows
+    assert sqlite.all("t", "id, w") == [(1, 20), (2, 40)]
 
 
 def test_rejects_stay_until_they_are_retried(work, sqlite):
@@ -183,11 +228,3 @@ def test_too_many_inputs_and_tables_are_refused(work, sqlite, monkeypatch):
     assert read(work.steps(extract_step(**KEY))) == 1
     work.steps({**extract_step(), "source": ["sqlite", "other"]})
     assert "is for files and extracts" in work.fails("load", code=2)
-
-
-def test_released_inputs_are_still_known(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/formats/inputs-1", tmp_path / "project")
-    with closing(sqlite3.connect(folder / "dw.db")) as database:
-        database.executescript((folder / "dw.sql").read_text())
-    (folder / "in/c.csv").write_text("id,v\n9,new\n")
-    assert [step.rows_read for step in popetl.Project(folder).load().steps] == [1, 1]

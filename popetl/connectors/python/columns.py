@@ -10,6 +10,7 @@ from types import NoneType
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from popetl.connectors.columnar import column_of, plain_array
 from popetl.model import types
@@ -58,15 +59,22 @@ def _uniform(values: Sequence[Any], found: DataType) -> Typed:
     return array, [(array, found)]
 
 
-def from_arrow(array: pa.Array) -> Typed:
+def from_arrow(array: pa.Array, declared: Column | None) -> Typed:
     """Raises Misfit."""
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
+    if pa.types.is_run_end_encoded(array.type):
+        array = pc.run_end_decode(array)
+    found = column_of(pa.field("", array.type)).type
+    if declared and declared.type.kind is not Kind.UNKNOWN:
+        is_alike = (found.kind, found.zoned) == (declared.type.kind, declared.type.zoned)
+        if not is_alike or (array.null_count and not declared.nullable):
+            return from_values(array.to_pylist(), declared)
     if pa.types.is_null(array.type):
         return array.cast(pa.string()), []
     if pa.types.is_duration(array.type):
         return _uniform(array.to_pylist(), _DURATION)
-    found, array = column_of(pa.field("", array.type)).type, plain_array(array)
+    array = plain_array(array)
     if found.kind in (Kind.TEXT, Kind.BINARY, Kind.FLOAT, Kind.DATE):
         array = array.cast(arrow_type(found))
     return array, [(array, found)]

@@ -45,7 +45,7 @@ class Gatherer:
         # Those that are not spooled yet, by number.
         self._held: dict[int, dict[str, Any]] = {}
         self._unread: list[Unread] = []
-        self._names: dict[str, Any] = {}
+        self._names: dict[str, Any] = {**self._outputs}
         self._size = 0
 
     def run(self, require_running: Callable[[], None]) -> Spool:
@@ -63,16 +63,17 @@ class Gatherer:
                     self._flush()
         self._flush()
         if self._spool.chunks and not self._spool.surveys:  # it would pass for a source that has no rows
-            for row in self._spool.file.read(self._spool.chunks[0])[2]:
-                raise BadValue(f"no row could be read; {row.place} {row.reason}")
+            for unread in self._spool.file.read(self._spool.chunks[0])[2]:
+                raise BadValue(f"no row could be read; {unread.place} {unread.reason}")
         return self._spool
 
     def _yielded(self) -> Generator[Any, None, None]:
         name = self._endpoint.object
         try:
             made = self._start()
+            made = [made] if is_frame(made) else made
             if is_rows := isinstance(made, Iterable) and not isinstance(made, Mapping | str | bytes):
-                yield from [made] if is_frame(made) else made
+                yield from made
         except (Exception, SystemExit) as error:
             remark = ""
             # A generator that has raised cannot go on, and to load the rows before would lose the others.
@@ -136,13 +137,14 @@ class Gatherer:
             surveys[name] = Survey()
 
     def _flush(self) -> None:
+        if not (self._held or self._unread):
+            return
         rows = len(self._held)
         columns = {name: self._column(name) for name in self._names}
         if len(self._held) < rows:  # the first columns still have the rows that later ones took out
             columns = {name: self._column(name) for name in self._names}
-        if self._held or self._unread:
-            self._spool_columns(columns, pa.array(list(self._held), pa.int64()))
-        self._held, self._unread, self._names, self._size = {}, [], {}, 0
+        self._spool_columns(columns, pa.array(list(self._held), pa.int64()))
+        self._held, self._unread, self._names, self._size = {}, [], {**self._outputs}, 0
 
     def _column(self, name: str) -> Typed:
         """It takes out the rows whose values no column holds."""
@@ -163,6 +165,8 @@ class Gatherer:
             table = to_arrow(frame)
         except ValueError as error:
             raise BadValue(f"the DataFrame that starts at {self._place(self._count + 1)}: {error}") from None
+        if not table.num_columns:  # as an empty page gives; Arrow would slice rows out of it
+            return
         self._admit(table.column_names, self._count + 1)
         rows = min(max(batch_bytes(table.num_columns) * len(table) // (table.nbytes + 1), 1), _MOST_ROWS)
         # One with no rows still tells its types.
@@ -174,7 +178,7 @@ class Gatherer:
 
     def _arrow_column(self, name: str, values: pa.Array) -> Typed:
         try:
-            return from_arrow(values)
+            return from_arrow(values, self._outputs.get(name))
         except Misfit as misfit:
             place, value = self._place(self._count + 1 + misfit.row), shown(values[misfit.row].as_py())
             raise BadValue(f"column {name!r}, {place}: the value {value} {misfit.reason}") from None
