@@ -1,5 +1,6 @@
 """popetl inside a Python program."""
 
+import signal
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ import pytest
 
 import popetl
 from popetl import config, loader, loaderExecSp, mapper
+from popetl.run.pool import ProcessPool
 
 STEP = {"source": ["file", "in.csv"], "target": ["dw", "t"]}
 
@@ -50,6 +52,13 @@ def test_failures_raise(work):
     assert (failure.value.result.ok, failure.value.result.steps[0].status) == (False, "error")
     with pytest.raises(popetl.ConfigError, match="did you mean 'processes'"):
         popetl.Project(work.folder, proceses=2).validate()
+
+
+def test_a_stop_while_the_run_closes_still_tells_what_was_committed(work, sqlite, monkeypatch):
+    monkeypatch.setattr(ProcessPool, "close", lambda _: signal.raise_signal(signal.SIGTERM))
+    work.write("in.csv", "a\n1\n")
+    step = work.connect(dw=sqlite).steps(STEP).result("load", code=128 + signal.SIGTERM)
+    assert (step["status"], step["rows_written"], sqlite.all("t")) == ("success", 1, [(1,)])
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from popetl.spec.steps import MappingStep, PythonStep, ScriptStep, Step
 from popetl.steps.context import RunContext
 
 # What `popetl rejects` can do.
-REVIEWS = ("show", "retry", "discard")
+_REVIEWS = ("show", "retry", "discard")
 
 
 def action_for(command: str, step: Step, context: RunContext) -> Action | None:
@@ -25,7 +25,7 @@ def action_for(command: str, step: Step, context: RunContext) -> Action | None:
 def _ordinary_action(command: str, step: Step, context: RunContext) -> Action | None:
     if command == "verify":
         return partial(_verify, step, context) if isinstance(step, MappingStep) and step.source else None
-    if command in REVIEWS:
+    if command in _REVIEWS:
         return partial(_review, command, step, context) if isinstance(step, MappingStep) and step.source else None
     if isinstance(step, ScriptStep) and command != "map":
         return partial(_script, step, context)

@@ -174,10 +174,10 @@ def _with_hooks(node: Node) -> list[Node]:
         [_script_step(item, name=f"{step.name}: {when} {item.name}", **shared) for item in items]
         for when, items in (("before", step.before), ("after", step.after))
     )
-    *firsts, last = *before, step, *after
+    chain = [*before, step, *after]
     nodes = []
-    for first in firsts:
+    for first in chain[:-1]:
         nodes.append(replace(node, step=first))
         node.needs, node.follows = [nodes[-1]], []
-    node.step = last
+    node.step = chain[-1]
     return [*nodes, node]

@@ -9,8 +9,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from popetl.model.schema import suggest
-from popetl.sqltext.params import BadParameter, as_text
+from popetl.sqltext.params import BadParameter, as_text, lack_of
 
 _PARAMETER = re.compile(r"\$\{([^\W\d]\w*)\}|\$([^\W\d]\w*)")
 
@@ -33,10 +32,8 @@ def filled_filter(document: str, params: Mapping[str, Any]) -> str:
         # In an expression, $name is a field.
         if match[2] and (name not in params or "$expr" in within):
             return None
-        if name not in params:
-            raise BadParameter(f"unknown parameter {match[0]}; pass --param {name}=VALUE; {suggest(name, params)}")
-        if isinstance(params[name], LookupError):
-            raise BadParameter(f"the parameter {name} {params[name]}")
+        if lack := lack_of(name, match[0], params):
+            raise BadParameter(lack)
         if {"$where", "body"} & set(within) and {"$where", "$expr"} & set(within):
             raise BadParameter(f"the parameter {name} would become JavaScript; compare with an operator")
         if "$expr" in within and "$" in as_text(params[name]):

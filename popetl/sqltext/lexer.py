@@ -38,6 +38,11 @@ class Lexicon:
         """A string may hold bytes that are not UTF-8, as a dump of binary columns does."""
         return self.dialect == "mysql"
 
+    def quoted(self, name: str) -> str:
+        opening = self.names[0]
+        closing = "]" if opening == "[" else opening
+        return opening + name.replace(closing, closing * 2) + closing
+
 
 LEXICONS = {
     lexicon.dialect: lexicon

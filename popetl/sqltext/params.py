@@ -41,6 +41,13 @@ def substitute(sql: str, params: Mapping[str, Any], lexicon: Lexicon) -> str:
     return _Substitution(params, lexicon).code(sql) if "$" in sql else sql
 
 
+def lack_of(name: str, written: str, params: Mapping[str, Any]) -> str | None:
+    """Why the parameter has no value."""
+    if name not in params:
+        return f"unknown parameter {written}; pass --param {name}=VALUE; {suggest(name, params)}"
+    return f"the parameter {name} {params[name]}" if isinstance(params[name], LookupError) else None
+
+
 def as_text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(as_text, value))
@@ -82,21 +89,16 @@ class _Substitution:
     def _problem(self, match: re.Match[str], what: str) -> BadParameter:
         return BadParameter(what, self._lines + match.string.count("\n", 0, match.start()))
 
-    def _is_known(self, match: re.Match[str]) -> bool:
-        name = match["braced"] or match["bare"]
+    def _is_parameter(self, match: re.Match[str]) -> bool:
+        """Any other dollar, as in v$session, is the server's."""
         is_whole_string = match.span() == (1, len(match.string) - 1) and match.string[0] == "'"
-        if name not in self._params and (match["braced"] or is_whole_string):
-            raise self._problem(
-                match,
-                f"unknown parameter {match[0]}; pass --param {name}=VALUE; {suggest(name, self._params)}",
-            )
-        return name in self._params
+        return bool(match["braced"]) or is_whole_string or match["bare"] in self._params
 
     def _value(self, match: re.Match[str]) -> Any:
         name = match["braced"] or match["bare"]
+        if lack := lack_of(name, match[0], self._params):
+            raise self._problem(match, lack)
         value = self._params[name]
-        if isinstance(value, LookupError):
-            raise self._problem(match, f"the parameter {name} {value}")
         if "\0" in as_text(value) and self._lexicon.dialect != "mysql":
             raise self._problem(match, f"the parameter {name} holds the character NUL, which SQL text cannot")
         if isinstance(value, list | tuple) and not value:
@@ -104,7 +106,7 @@ class _Substitution:
         return value
 
     def _in_code(self, match: re.Match[str]) -> str:
-        if not self._is_known(match):
+        if not self._is_parameter(match):
             return match[0]
         value = self._value(match)
         before, after = (
@@ -138,16 +140,14 @@ class _Substitution:
     def _in_string(self, text: str, quote: str, backslashes: bool) -> str:
         if self._lexicon.dialect == "sql" and quote == "'":  # a backslash and a line break would both vanish
             text = re.sub(r"\\(\r?\n)", r"\\\\\1\1", text)
-        return _escaped(text, quote, backslashes)
+        return (text.replace("\\", "\\\\") if backslashes else text).replace(quote, quote * 2)
 
     def _identifier(self, value: Any) -> str:
-        opening = self._lexicon.names[0]
-        closing = "]" if opening == "[" else opening
-        return opening + _escaped(as_text(value), closing, False) + closing
+        return self._lexicon.quoted(as_text(value))
 
     def _in_quotes(self, kind: Any, token: str) -> str:
         def replaced(match: re.Match[str]) -> str:
-            if match[0][0] == "\\" or not self._is_known(match):
+            if match[0][0] == "\\" or not self._is_parameter(match):
                 return match[0]
             text = as_text(self._value(match))
             return text if kind is BRACKETED else self._in_string(text, token[-1], kind is ESCAPING)
@@ -163,7 +163,7 @@ class _Substitution:
         if is_code:
             done = self.code(body, depth + 1)
         else:
-            done = re.sub(_IN_TEXT, lambda m: as_text(self._value(m)) if self._is_known(m) else m[0], body)
+            done = re.sub(_IN_TEXT, lambda m: as_text(self._value(m)) if self._is_parameter(m) else m[0], body)
         while tag in done + tag[:-1]:
             tag = f"{tag[:-1]}_$"
         return token if done == body else tag + done + tag
@@ -188,7 +188,3 @@ class _Substitution:
                 )
                 position = match.end()
         return "".join(done) + sql[position:]
-
-
-def _escaped(text: str, quote: str, backslashes: bool) -> str:
-    return (text.replace("\\", "\\\\") if backslashes else text).replace(quote, quote * 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from decimal import Decimal
 from importlib.util import find_spec
 from typing import Any
@@ -33,7 +34,6 @@ def require_pandas() -> None:
 
 def to_pandas(table: pa.Table) -> Any:
     """A column has NumPy's type wherever that holds its values, as most libraries want."""
-    require_pandas()
     import pandas as pd
 
     def series(field: pa.Field, values: pa.ChunkedArray) -> Any:
@@ -61,8 +61,8 @@ def to_arrow(frame: Any) -> pa.Table:
         columns = [*_index_columns(frame), *frame.items()]
         names = [_name(label) for label, _ in columns]
         table = pa.table([_named_array(name, values) for name, (_, values) in zip(names, columns, strict=True)], names)
-    for name in table.column_names if len(set(table.column_names)) < table.num_columns else ():
-        if len(table.schema.get_all_field_indices(name)) > 1:
+    for name, count in Counter(table.column_names).items():
+        if count > 1:
             raise ValueError(f"two columns, or a column and the index, have the name {name!r}; rename one")
     return table
 
@@ -131,7 +131,13 @@ def _array(values: Any) -> pa.Array | pa.ChunkedArray:
 
 def _objects(values: list[Any]) -> pa.Array:
     """Arrow's own guesses would cut a datetime to a date, or make a decimal NaN NULL."""
-    values = [None if isinstance(value, float) and value != value else value for value in values]
+    import numpy as np
+
+    classes = set(map(type, values))
+    if any(issubclass(cls, float) for cls in classes):
+        values = [None if isinstance(value, float) and value != value else value for value in values]
+    if np.ndarray in classes:  # pandas' own form of a list; one of times would give their inner numbers
+        values = [v.tolist() if type(v) is np.ndarray and v.dtype.kind not in "mM" else v for v in values]
     found = inferred_type(values)
     if found.kind is Kind.UNKNOWN:
         return pa.nulls(len(values))

@@ -6,6 +6,7 @@ import uuid
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -90,20 +91,21 @@ def test_nanoseconds_and_zones(work, project):
 def test_what_pandas_makes_is_written_as_its_values(postgres, project):
     frame = pd.DataFrame(
         {
-            "band": pd.cut([1, None], [0, 5]),
+            "band": pd.cut([1, np.nan], [0, 5]),
             "kind": pd.Categorical([None, 2**62 + 1]),
             "month": pd.PeriodIndex(["2026-01", None], freq="M"),
             "huge": [2**70, None],
             "key": [uuid.UUID(int=1), None],
             "doc": [{"a": [1]}, None],
+            "list": [np.array([2**62 + 1, 2]), None],
             "at": pd.Series([datetime(2026, 1, 1, tzinfo=UTC), pd.NaT], dtype=object),
             "clock": [time(1, 2, 3), float("nan")],
             "nothing": [None, None],
         }
     )
     project().write_to_source(frame, "postgres", "t")
-    first = "(0, 5]", None, "2026-01", 2**70, uuid.UUID(int=1), {"a": [1]}, frame["at"][0], time(1, 2, 3), None
-    assert postgres.all("t") == [first, (None, 2**62 + 1, *[None] * 7)]
+    first = "(0, 5]", None, "2026-01", 2**70, uuid.UUID(int=1), {"a": [1]}, [2**62 + 1, 2], frame["at"][0]
+    assert postgres.all("t") == [(*first, time(1, 2, 3), None), (None, 2**62 + 1, *[None] * 8)]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +175,7 @@ def test_dtype_takes_names_and_sqlalchemys_types(postgres, project):
     project().write_to_source(frame, "postgres", "t", dtype={name: given for name, (_, given, _) in columns.items()})
     assert postgres.types("t") == {name: stored for name, (_, _, stored) in columns.items()}
     assert postgres.all("t") == [(1, Decimal("1.25"), "7", now, 0.1, uuid.UUID(int=1), None)]
-    with pytest.raises(popetl.RunFailed, match="decimal places"):
+    with pytest.raises(popetl.RunFailed, match=r"decimal places .* call \.round\(2\) first"):
         project().write_to_source(pd.DataFrame({"b": [1.255]}), "postgres", "u", dtype={"b": sa.Numeric(12, 2)})
 
 
@@ -234,7 +236,7 @@ def test_models_and_sources(work, sqlite):
         project.write_to_model(pa.table({"a": [1]}))
     rows = pa.table({"a": [1, None], "b": ["x;y;z", None]})
     project.write_to_model(rows, "out.csv")
-    assert project.ref("out.csv", arrow=True) == rows
+    assert project.ref(model="out.csv", arrow=True) == rows
 
 
 def test_a_model_is_overwritten_within_its_where(db, project):
@@ -242,6 +244,19 @@ def test_a_model_is_overwritten_within_its_where(db, project):
     mapped = project({"source": ["file", "in.csv"], "target": ["db", "t", "part = 1"]})
     mapped.write_to_model(pa.table({"part": [1], "v": ["new"]}), "t")
     assert db.all("t") == [(1, "new"), (2, "theirs")]
+
+
+def test_a_write_to_an_incremental_model_doubles_no_row(work, sqlite, project):
+    work.write("in.csv", "id\n1\n2\n")
+    mapped = project({"source": ["file", "in.csv"], "target": ["sqlite", "t"], "inc": ["id"]})
+    mapped.load()
+    mapped.write_to_model(pa.table({"id": [0]}), "t", "append")
+    mapped.load()
+    assert sqlite.all("t") == [(0,), (1,), (2,)]
+    mapped.write_to_model(pa.table({"id": [1]}), "t")
+    with pytest.raises(popetl.RunFailed, match="--full-refresh"):
+        mapped.load()
+    assert sqlite.all("t") == [(1,)]
 
 
 def test_without_pandas_arrow_still_works(sqlite, project, monkeypatch):

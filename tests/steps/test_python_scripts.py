@@ -57,9 +57,16 @@ def test_a_script_sees_its_model(work, dw):
             "status": status,
             "meta": {"owner": "me"},
             "tests": [{"name": name, "column": column, "status": verdict} for name, column in tests],
-            "columns": {name: {"name": name, "data_type": spelling} for name, spelling in columns.items()},
+            "columns": {name: {"name": name, "data_type": spelling.upper()} for name, spelling in columns.items()},
             "adapter_response": response,
         }
+
+
+def test_before_sees_the_checks_that_the_last_run_failed(work, dw):
+    work.write("see.py", "m = context.current_model\nprint(m.status, m.adapter_response, *(t.status for t in m.tests))")
+    work.steps(load(checks={"not_null": ["v"], "min_rows": 9}, before="see.py"))
+    assert "skipped None skipped skipped" in work.cli("load", code=1).text
+    assert "error None pass fail" in work.cli("load", code=1).text
 
 
 def test_hooks_stand_around_their_mapping(work, dw):

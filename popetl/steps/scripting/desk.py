@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import re
-import time
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from popetl.connectors import dialect_of, system_of
+from popetl.connectors import system_of
 from popetl.connectors.filelock import explaining_a_full_disk
 from popetl.model.endpoints import Connection, Endpoint
-from popetl.model.errors import ConfigError, Locked, PopetlError, RunFailed, StepError
+from popetl.model.errors import ConfigError, Locked, StepError
 from popetl.model.results import RunResult, StepResult
-from popetl.model.schema import Schema, match_name, suggest
+from popetl.model.schema import Schema
 from popetl.spec import checking
 from popetl.spec.checking import Problems
 from popetl.spec.endpoints import EndpointReader
 from popetl.spec.scripts import require_sql
-from popetl.spec.steps import Entry, MappingStep, PythonStep, ScriptItem, ScriptStep
+from popetl.spec.steps import MappingStep, PythonStep, ScriptItem, ScriptStep
 from popetl.steps.context import RunContext
 from popetl.steps.endpoints import opened_source
 from popetl.steps.scripting.facts import CurrentModel, Model, Source
@@ -115,14 +112,13 @@ class Desk:
         return pa.table({})
 
     def write_to_source(self, rows: pa.Table, append: bool, types: _Types, name: str, table: str) -> RunResult:
-        target = self._endpoint("target", name, table)
-        return self._write(rows, append, types, MappingStep(name=table, source=None, target=target))
+        return self._write(rows, append, types, table, self._endpoint("target", name, table))
 
     def write_to_model(self, rows: pa.Table, append: bool, types: _Types, name: str | None) -> RunResult:
         model = self._own_model if name is None else self._models.find(name)
         if model is None:
             raise ValueError('name the model, as in write_to_model(df, "orders"); only "before" and "after" have one')
-        return self._write(rows, append, types, MappingStep(name=model.name, source=None, target=model.final))
+        return self._write(rows, append, types, model.name, model.final)
 
     def _endpoint(self, key: str, connection: str, table: str) -> Endpoint:
         endpoint = self._endpoints.endpoint(key, [connection, table])
@@ -150,9 +146,7 @@ class Desk:
         with self._connected(endpoint.connection) as connector:
             if isinstance(connector, SqlConnector):
                 return connector.dialect.table(connector.catalog.resolve(endpoint.object))
-            mark = connector.lexicon().names[0]
-        end = "]" if mark == "[" else mark
-        return mark + endpoint.object.replace(end, end * 2) + end
+            return connector.lexicon().quoted(endpoint.object)
 
     @contextmanager
     def _turn(self, connection: Connection, table: object = None) -> Iterator[None]:
@@ -191,38 +185,18 @@ class Desk:
         self._tally.rows_read += len(rows)
         return rows
 
-    def _write(self, rows: pa.Table, append: bool, types: _Types, step: MappingStep) -> RunResult:
-        from popetl.connectors.python import endpoint_of
-        from popetl.steps.loader.retrying import load_step
+    def _write(self, rows: pa.Table, append: bool, types: _Types, name: str, target: Endpoint) -> RunResult:
+        from popetl.steps.scripting.writing import write_all
 
-        entries = tuple(_typed_entry(name, spelling, rows, step.target) for name, spelling in types.items())
-        step = replace(step, source=endpoint_of(rows, "the DataFrame"), entries=entries, append=append)
-        result, started = StepResult(step.name, "success"), time.monotonic()
-        try:
-            with self._turn(step.target.connection, step.target.identity), explaining_a_full_disk():
-                load_step(step, replace(self._context, id=uuid.uuid4().hex), result)
-        except PopetlError as error:
-            message = re.sub("run popetl map( to add it)?", "alter the table", self._context.redacted(str(error)))
-            result.status, result.error, result.locked = "error", message, isinstance(error, Locked)
-            raise RunFailed(RunResult([result])) from None
-        result.seconds = round(time.monotonic() - started, 3)
-        for count in ("rows_written", "rows_inserted", "rows_deleted"):
-            setattr(self._tally, count, getattr(self._tally, count) + getattr(result, count))
+        with self._turn(target.connection, target.identity):
+            result = write_all(rows, name, target, self._context, append=append, types=types)
+        self._tally.rows_written += result.rows_written
+        self._tally.rows_inserted += result.rows_inserted
+        self._tally.rows_deleted += result.rows_deleted
         self._tally.warnings += result.warnings
-        self._context.say(f"{step.target}: {result.rows_written:,} rows written")
         return RunResult([result])
 
 
 def _runs_sql(connection: Connection) -> bool:
     """One that cannot be used may, for all that is known."""
     return not connection.type or system_of(connection.type).runs_sql
-
-
-def _typed_entry(name: str, spelling: str, rows: pa.Table, target: Endpoint) -> Entry:
-    if (column := match_name(name, rows.column_names)) is None:
-        raise ValueError(f"dtype names {name!r}, which is no column; {suggest(name, rows.column_names)}")
-    try:
-        dialect_of(target.connection.type).declared(spelling)
-    except ValueError as error:
-        raise ValueError(f"the dtype of {name!r}: {error}") from None
-    return Entry(column, column, spelling, place="dtype")

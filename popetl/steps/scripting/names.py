@@ -23,9 +23,9 @@ class ScriptNames(ABC):
     def _ask(self, request: str, *arguments: Any) -> Any:
         """Calls that method of a Desk."""
 
-    def ref(self, model: str, within: str | None = None, /, *, arrow: bool = False) -> Any:
+    def ref(self, file: str | None = None, model: str | None = None, *, arrow: bool = False) -> Any:
         """The rows of a mapping's target: `ref(model)`, or `ref(file, model)` with a mapping file's stem."""
-        return self._rows(arrow, "ref", *((model, None) if within is None else (within, model)))
+        return self._rows(arrow, "ref", *((file, None) if model is None else (model, file)))
 
     def source(self, connection: str, table: str, *, arrow: bool = False) -> Any:
         """The rows of any table, view, collection or file."""
