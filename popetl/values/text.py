@@ -104,3 +104,8 @@ def _clock_text(array: pa.Array) -> pa.Array:
     elif unit == "ns":
         spelled = pc.replace_substring_regex(spelled, "000$", "")
     return pc.if_else(pc.ends_with(spelled, ".000000"), pc.binary_replace_slice(spelled, -7, 99, ""), spelled)
+
+
+def no_formulas(text: pa.Array) -> pa.Array:
+    """So that a spreadsheet runs none of it."""
+    return pc.replace_substring_regex(text, r"^([=+\-@\t\r])", r"'\1")

@@ -21,7 +21,7 @@ from popetl.model.types import MOMENTS, NUMBERS, DataType, Kind
 from popetl.values.arrow import arrow_type, require
 from popetl.values.formats import directives, has_clock
 from popetl.values.json import json_objects, json_values
-from popetl.values.text import from_hex, joined_bytes, matches, to_text
+from popetl.values.text import from_hex, joined_bytes, matches, no_formulas, to_text
 
 _ROW_GROUP_BYTES = 32 << 20
 # A column with more distinct values gains little from a dictionary, and building one is slow.
@@ -100,7 +100,7 @@ class DelimitedWriter(_TextWriter):
 
     def _text_field(self, text: pa.Array) -> pa.Array:
         if self._options.escape_formulas:
-            text = pc.replace_substring_regex(text, r"^([=+\-@\t\r])", r"'\1")
+            text = no_formulas(text)
         return self._quoted(text)
 
     def _quoted(self, text: pa.Array) -> pa.Array:

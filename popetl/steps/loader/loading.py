@@ -254,13 +254,15 @@ class Loader:
     def _check_emptiness(self, write: Write, tally: Tally) -> None:
         if tally.rows:
             return
+        rows = (
+            "rows that can be loaded" if tally.rejects else "rows that its transforms keep" if tally.dropped else "rows"
+        )
         if write.merge and write.merge.delete_missing:
             raise StepError(
-                f'{self._source} has no rows, so "delete_missing" would empty {self._step.final}; '
+                f'{self._source} has no {rows}, so "delete_missing" would empty {self._step.final}; '
                 "if that is meant, delete its rows yourself"
             )
         if write.replace and not (may_be_empty(self._step) or any(check.least for check in self._step.checks)):
-            rows = "rows that can be loaded" if tally.rejects else "rows"
             part = "that part of " * bool(write.where or write.window)
             self._warn(f"the source has no {rows}, so {part}{self._step.final} is now empty")
 

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from popetl.model.types import MOMENTS, NUMBERS, DataType, Kind, Quirk
 from popetl.steps.verify.clocks import plain_clocks, plain_moments
 from popetl.steps.verify.digits import plain_numbers, shortest_floats
-from popetl.values.text import from_hex, matches, to_text
+from popetl.values.text import from_hex, matches, no_formulas, to_text
 
 _UUID = "-?".join(f"([0-9a-f]{{{size}}})" for size in (8, 4, 4, 4, 12))
 
@@ -93,7 +93,7 @@ class Form:
                 text = pa.array(map(_document, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
                 return pc.if_else(pc.equal(text, "null"), None, text) if self.drops_json_null else text
         if self.escapes_formulas:
-            return pc.replace_substring_regex(text, r"^([=+\-@\t\r])", r"'\1")
+            return no_formulas(text)
         return pc.utf8_rtrim(text, " ") if self.drops_padding else text
 
 
