@@ -1,3 +1,4 @@
+import gc
 import itertools
 from contextlib import ExitStack, closing
 
@@ -6,6 +7,7 @@ import pytest
 from tests.support.pipelines import scratch  # noqa: F401
 from tests.support.s3 import bucket, s3_server  # noqa: F401
 from tests.support.servers import server
+from tests.support.spreading import surplus
 from tests.support.systems import CORE, database_class
 from tests.support.widening import origin  # noqa: F401
 from tests.support.workspace import Workspace
@@ -19,11 +21,22 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "spread(times=1, whole=None): by default, only enough cases to use each value")
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("thorough"):
         items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+        spare = surplus(items)
+        items[:] = [item for item in items if item not in spare]
     # The longest go first, or one core would finish them alone.
     items.sort(key=lambda item: item.path.name != "test_plugin.py")
+
+
+def pytest_collection_finish():
+    # Each search for garbage would otherwise walk through every test and every imported module.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

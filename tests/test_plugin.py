@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.workspace import ROOT, thorough
 
-BASICS = "test_types or test_loads"
+BASICS = "test_loads"
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def installed(tmp_path_factory):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("half", [BASICS, thorough(f"not ({BASICS})")])
+@pytest.mark.parametrize("half", [BASICS, thorough(f"not {BASICS}")])
 def test_it_passes_the_conformance_suite(installed, admin, half, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "tests/conformance", "--system", "purepg_tests:PurePg", "-k", half]
     environment = {**installed, "POPETL_TEST_POSTGRES_URL": admin("postgres").url}

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.systems import CORE, chosen
 from tests.support.systems.sqlite import Sqlite
-from tests.support.workspace import public_data
+from tests.support.workspace import public_data, thorough
 
 
 def plain(rows):
@@ -25,7 +25,9 @@ def origin(tmp_path):
 
 def pytest_generate_tests(metafunc):
     if "kind" in metafunc.fixturenames:
-        metafunc.parametrize("kind", [*(kind for kind in chosen(metafunc.config) if kind not in CORE), "xlsx"])
+        kinds = [*(kind for kind in chosen(metafunc.config) if kind not in CORE), "xlsx"]
+        is_named = metafunc.config.getoption("system")
+        metafunc.parametrize("kind", [kind if is_named or kind == "access" else thorough(kind) for kind in kinds])
 
 
 def test_every_row_comes_back_equal(kind, work, origin, sqlite, new_database):

@@ -33,5 +33,6 @@ def test_one_writer_at_a_time_and_a_killed_one_changes_nothing(db, work, sqlite,
 
     assert db.all("t") == [(1, 1)]
     gate.open()
+    monkeypatch.setattr("popetl.connectors.mongo.lease.LEASE_SECONDS", 1.5)
     work.cli("load", "--processes", 1, "--wait", 100)
     assert (db.all("t"), db.staged()) == ([(n, n) for n in range(1, ROWS + 1)], [])

@@ -85,6 +85,8 @@ def modelled(mode, old, source):
     return list(source)
 
 
+# MongoDB shares no SQL with the others.
+@pytest.mark.spread(times=2, whole="mongo")
 # Other tests run these three on every system.
 @pytest.mark.parametrize("mode", [thorough(m) if m in ("append", "partition", "seq") else m for m in MODES])
 def test_the_target_equals_the_model(mode, db, work, new_database, small_slices, pytestconfig):

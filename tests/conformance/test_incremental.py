@@ -56,6 +56,7 @@ def test_lookback_finds_late_rows(events, db, work):
 
 
 @pytest.mark.parametrize("action", ["drop", "delete"])
+@pytest.mark.spread
 def test_a_dropped_or_emptied_target_starts_again(events, db, work, action):
     events((1, TEN), (2, "2026-01-02 00:00:00"))
     work.cli("load")

@@ -142,6 +142,7 @@ def test_replace_append_and_empty(work, sqlite, target):
         thorough(["--append", "--processes", 2]),
     ],
 )
+@pytest.mark.spread
 def test_a_failed_load_leaves_the_old_rows(work, sqlite, target, flags, small_slices):
     sqlite.make("items", "id INTEGER PRIMARY KEY, n TEXT", [(1, "10")])
     work.steps({"source": ["sqlite", "items"], "target": target.endpoint, "sttappend": {"n": {"t": "int"}}})

@@ -9,6 +9,7 @@ ARCHIVE = f"t_{date.today():%Y%m%d}"
 
 
 @pytest.mark.parametrize(("keys", "kept"), [({}, 0), ({"inc": ["id"]}, 1)])
+@pytest.mark.spread
 def test_a_changed_source_archives_or_evolves_its_target(origin, db, work, keys, kept):
     work.steps(step(**keys)).cli("run")
     widen(origin)
@@ -47,6 +48,7 @@ def test_a_reloaded_table_is_archived(origin, db, work):
 
 @pytest.mark.parametrize("keys", [{"merge": {}}, {"inc": ["id"]}, {"on_change": "evolve"}])
 @pytest.mark.sql
+@pytest.mark.spread
 def test_an_accumulating_table_evolves_with_all_that_hangs_on_it(origin, db, work, keys):
     work.steps(step(**keys)).cli("run")
     db.run("CREATE VIEW over_t AS SELECT code FROM t", "CREATE INDEX mine ON t (n)")

@@ -70,6 +70,7 @@ def test_a_landing_table_is_replaced_even_under_append(feed, db):
 
 
 @pytest.mark.parametrize("ends", [["source"], ["target"], ["source", "target"]])
+@pytest.mark.spread
 def test_a_step_with_one_table_only_merges_it(work, db, ends):
     db.make("landed", "id integer PRIMARY KEY, v varchar(5)", [(1, "new"), (2, "b")])
     db.make("final", "id integer PRIMARY KEY, v varchar(5)", [(1, "old"), (3, "c")])

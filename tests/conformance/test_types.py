@@ -69,7 +69,7 @@ def pytest_generate_tests(metafunc):
     is_thorough = metafunc.config.getoption("thorough")
     routes = [(origin, target) for origin in CORE for target in CORE]
     routes += [(origin, ending) for origin in (CORE if is_thorough else ["postgres"]) for ending in FORMATS]
-    routes += [("mysql", "csv"), ("sqlite", "parquet")]
+    routes += [("sqlite", "parquet")]
     for kind in chosen(metafunc.config):
         routes += [("postgres", kind), *[("mysql", kind)] * is_thorough]
         routes += [(kind, "postgres"), *[(kind, kind)] * is_thorough] * bool(database_class(kind).cases)
@@ -85,10 +85,18 @@ def apart(cases, copy, target):
             yield replace(case, values=kept)
 
 
-def test_unchanged_or_refused_by_name(origin, target, work, new_database):
+def sampled(cases):
+    """Every third of each family, with its first."""
+    families = dict.fromkeys(case.family for case in cases)
+    return [case for family in families for case in [case for case in cases if case.family == family][::3]]
+
+
+def test_unchanged_or_refused_by_name(origin, target, work, new_database, pytestconfig):
     is_file = target in FORMATS
     source, copy = new_database(origin), new_database(origin if is_file else target)
-    cases = {f"t{at}": case for at, case in enumerate(apart(source.cases, copy, target))}
+    is_whole = is_file or target in CORE or pytestconfig.getoption("thorough") or pytestconfig.getoption("system")
+    tried = source.cases if is_whole else sampled(source.cases)
+    cases = {f"t{at}": case for at, case in enumerate(apart(tried, copy, target))}
     for table, case in cases.items():
         source.fill(table, case)
     steps = [

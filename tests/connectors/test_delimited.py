@@ -7,7 +7,7 @@ import random
 import pytest
 from pyarrow import parquet
 
-from tests.support.workspace import public_data
+from tests.support.workspace import public_data, thorough
 
 CLEAN = "id,name,day,amount\n1,Ana,2026-01-31,1234.50\n2,Bo,2026-02-01,-0.25\n"
 
@@ -135,7 +135,7 @@ def test_a_file_that_was_cut_short_is_refused(read):
     assert "cannot be read" in read(gzip.compress(CLEAN.encode() * 500)[:-20], "in.csv.gz", code=1)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *map(thorough, range(2, 6))])
 def test_random_text_survives_reading_in_slices_and_writing(work, small_slices, seed):
     chance = random.Random(seed)
     letters = ["a", ",", '"', " ", "é", ";", "\\", *["\n", "\r\n", "\r"] * (seed % 2)]

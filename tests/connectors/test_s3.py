@@ -25,7 +25,7 @@ from popetl.model.errors import Locked, StepError
 from tests.support.gate import Gate
 from tests.support.s3 import endpoint_of, moto
 from tests.support.systems.sqlite import Sqlite
-from tests.support.workspace import public_data
+from tests.support.workspace import public_data, thorough
 
 MANIFEST = "etl/.t.csv.popetl.json"
 
@@ -166,7 +166,7 @@ def large(work, s3):
     return old, new
 
 
-@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("sent", [signal.SIGKILL, thorough(signal.SIGINT)])
 def test_a_run_that_ends_in_mid_upload_leaves_the_old_object(work, s3, large, sent):
     with closing(Relay(s3, b"partNumber=1")) as relay:
         run = work.connect(s3=relay.connection).spawn("load", "--processes", 1)

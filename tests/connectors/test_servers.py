@@ -17,7 +17,7 @@ def from_csv(work, text, **keys):
     return work.steps({"source": ["file", "in.csv"], "target": ["db", "t"], **keys})
 
 
-@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Tokyo"])
+@pytest.mark.parametrize("zone", ["America/New_York", thorough("Asia/Tokyo")])
 def test_zones_of_the_machine_and_the_servers_change_nothing(postgres, mysql, work, zone):
     postgres.make("s", "naive timestamp, zoned timestamptz", [("2024-03-10 02:30:00", "2024-11-03 01:30:00-04")])
     postgres.run(
@@ -60,7 +60,7 @@ def test_mysql_rows_of_every_length_are_read_whole(mysql, work):
 def test_a_source_that_fails_in_mid_stream_fails_the_load(db, work):
     db.make("s", "n integer PRIMARY KEY", [(n,) for n in range(1, 5000)])
     failing = {"sqlite": "abs(-9223372036854775807 - n / 4999)", "postgres": "1 / (4999 - n)"}
-    value = failing.get(db.kind, "(SELECT n FROM s AS i WHERE i.n >= s.n AND i.n <= s.n + (s.n = 4998))")
+    value = failing.get(db.kind, "9223372036854775807 + (n = 4998)")
     work.write("out.csv", "old\n")
     work.steps({"query": ["db", f"SELECT {value} AS v FROM s"], "target": ["file", "out.csv"]}).fails("load")
     assert work.read("out.csv") == "old\n"

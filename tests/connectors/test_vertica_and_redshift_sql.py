@@ -3,6 +3,7 @@
 import re
 from contextlib import closing
 
+import pytest
 from sqlfluff.core import Linter
 
 from tests.support.redshift_front import RedshiftFront
@@ -109,6 +110,8 @@ def test_vertica(work, new_database, monkeypatch):
         require_parsed("vertica", db.wire.heard)
 
 
+# By default it is enough that PostgreSQL runs these statements.
+@pytest.mark.thorough
 def test_redshift(work, new_database, bucket):
     with Redshift.on(new_database("postgres")) as db, closing(RedshiftFront(db, bucket)) as front:
         every_mode(work.connect(db=front), db)

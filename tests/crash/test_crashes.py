@@ -89,6 +89,7 @@ def test_a_killed_run_leaves_the_old_rows_and_no_worker(db, work, gate, prepare)
 
 
 @pytest.mark.parametrize("sent", [signal.SIGTERM, thorough(signal.SIGINT), "worker"])
+@pytest.mark.spread
 def test_a_stopped_run_cleans_up(db, work, gate, prepare, sent):
     prepare("merge")
     run = work.spawn("load", "--processes", 3, "--json")
@@ -116,6 +117,7 @@ def test_a_killed_run_leaves_the_old_file(work, gate, prepare):
     assert sorted(os.listdir(work.folder / "out")) == [".t.csv.popetl.json", "t.csv"]
 
 
+@pytest.mark.parametrize("db", ["postgres", thorough("sqlite"), thorough("mysql")], indirect=True)
 def test_a_second_run_exits_3_or_waits(db, work, gate, prepare):
     prepare("merge")
     first = work.spawn("load")
@@ -143,6 +145,7 @@ def test_a_kill_at_the_commit_leaves_rows_and_position_together(new_database, wo
 
 
 @pytest.mark.parametrize(("mode", "bad_row"), [("replace", 1), ("replace", 6000), ("inc", 6000)])
+@pytest.mark.spread
 def test_a_source_that_fails_shows_a_poller_only_the_old_rows(db, postgres, work, mode, bad_row):
     def offer(rows, bad_row=0):
         # Wide enough for a batch to be written before the bad row is read.

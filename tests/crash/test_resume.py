@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.gate import Gate
+from tests.support.workspace import thorough
 
 ROWS = 5000
 ALL = [(n, n) for n in range(1, ROWS + 1)]
@@ -42,7 +43,7 @@ def killed(work, new_database, monkeypatch):
         ("mysql", "postgres", 1, {}),
         ("postgres", "file", 2, {"merge": {"keys": ["id"]}}),
         ("sqlite", "sqlite", 1, {"inc": ["id"], "merge": {}}),
-        ("postgres", "postgres", 1, {"inc": ["id"]}),
+        thorough("postgres", "postgres", 1, {"inc": ["id"]}),
     ],
     indirect=["db"],
 )
@@ -69,7 +70,7 @@ def test_a_large_load_needs_no_foresight(target, work, killed, monkeypatch):
     assert (target.all("t"), target.staged()) == (ALL, [])
 
 
-@pytest.mark.parametrize("kind", ["postgres", "sqlite", "file"])
+@pytest.mark.parametrize("kind", ["postgres", thorough("sqlite"), "file"])
 def test_a_changed_source_starts_over(target, work, killed, kind):
     killed(kind, "--resume").run("UPDATE s SET n = 7 WHERE id = 2")
     work.write("s.csv", work.read("s.csv").replace("\n2,2\n", "\n2,7\n"))
@@ -110,7 +111,7 @@ def test_slices_that_cannot_be_trusted_are_dropped(target, work, killed, change)
     [
         ("mysql", {}, "cannot show that its rows are still the same"),
         ("postgres", {"source": ["origin", "s", "random() < 2"]}, "the time of the run"),
-        ("postgres", {"source": ["origin", "s", "id IN (SELECT id FROM s)"]}, "may pick other rows"),
+        thorough("postgres", {"source": ["origin", "s", "id IN (SELECT id FROM s)"]}, "may pick other rows"),
         ("postgres", {"seq": ["number"]}, "one writer"),
     ],
 )

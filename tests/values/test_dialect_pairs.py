@@ -83,12 +83,13 @@ def meanings(array, type_):
 
 
 @pytest.mark.parametrize("origin", SYSTEMS)
-def test_a_converted_type_holds_every_value_or_is_lossy(origin):
-    sources = {(type_, type_.quirks): type_ for type_ in own_types(dialect_of(origin), random.Random(origin))}
+def test_a_converted_type_holds_every_value_or_is_lossy(origin, pytestconfig):
+    chance, targets = random.Random(origin), len(SYSTEMS) if pytestconfig.getoption("thorough") else 4
+    sources = {(type_, type_.quirks): type_ for type_ in own_types(dialect_of(origin), chance)}
     wrong, tried = [], 0
     for source in (type_ for type_ in sources.values() if ends(type_)):
         values = convert(pa.array(ends(source)), source, source, True)
-        for target in (dialect_of(name).choose(source) for name in SYSTEMS):
+        for target in (dialect_of(name).choose(source) for name in chance.sample(SYSTEMS, targets)):
             if fidelity(source, target) == "lossy":
                 continue
             tried += 1
@@ -105,7 +106,7 @@ def test_a_converted_type_holds_every_value_or_is_lossy(origin):
                     meanings(back, source) != meanings(values, source)
                 )
     assert wrong == []
-    assert tried > len(sources) * len(SYSTEMS) * 0.6
+    assert tried > len(sources) * targets * 0.6
 
 
 @pytest.mark.parametrize(
