@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from popetl.spec.editors.mappings import COMMON, LOADING, SQL
-from popetl.spec.editors.settings import SCHEMA
+from popetl.spec.editors.settings import FILE_OPTIONS, SCHEMA
 from popetl.spec.editors.shapes import (
     ANY_TEXT,
     COUNT,
@@ -84,6 +84,7 @@ _KINDS = {
                 choice("truncate", "append", "overwrite_existing"),
             ),
             "max_errors": about("Set aside up to this many bad rows.", COUNT),
+            **{key: FILE_OPTIONS[key] for key in ("encoding", "decimal", "thousands", "date_format")},
             **{group: defined("step", "properties", group.split()[0]) for group in LOADING},
         },
         "table",
