@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
-from distributed import Client, KilledWorker
 
 from popetl.connectors import system_of
 from popetl.model.endpoints import Connection
 from popetl.model.errors import Interrupted, PopetlError, StepError
 from popetl.steps.context import Cluster, Crew, Item, Part
+from popetl.usercode.hiding import show_pandas
 
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.2
@@ -70,6 +70,8 @@ class _Crew(Crew):
                 self._client.cancel(futures)
 
     def _answer(self, future: Any) -> Any:
+        from distributed import KilledWorker
+
         polls_without_workers = 0
         while not self._killed.is_set():
             try:
@@ -90,12 +92,16 @@ class _Crew(Crew):
 
 class DaskCluster(Cluster):
     def __init__(self, address: str) -> None:
+        # Before Dask is imported, which must find the same packages here as in its workers.
+        show_pandas()
         self._address = address
         self._client: Any = None
         self._guard = threading.Lock()
 
     def _connected(self) -> Any:
         with self._guard:
+            from distributed import Client
+
             try:
                 self._client = self._client or Client(self._address, timeout=5, set_as_default=False)
                 self._client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)

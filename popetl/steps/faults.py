@@ -15,6 +15,7 @@ from popetl.values.text import to_text
 
 _SHOWN_CHARACTERS = 100
 _SHOWN_COLUMNS = 4
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
 class Unfit(Misfit):
@@ -72,7 +73,8 @@ def naming(table: str) -> Iterator[None]:
 
 def shown_value(values: pa.Array, row: int) -> str:
     text = to_text(values.slice(row, 1))[0].as_py()
-    if text is None:
-        return "NULL"
-    shown, rest = text[:_SHOWN_CHARACTERS], "..." * (len(text) > _SHOWN_CHARACTERS)
-    return (shown if re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text) else repr(shown)) + rest
+    return literal(text and text[:_SHOWN_CHARACTERS]) + "..." * (len(text or "") > _SHOWN_CHARACTERS)
+
+
+def literal(text: str | None) -> str:
+    return "NULL" if text is None else text if _NUMBER.fullmatch(text) else repr(text)

@@ -7,21 +7,20 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from popetl.connectors.base import Batch, Connector, Estimate, FilteringSource, Slice, Source, Unread, Version
-from popetl.connectors.halves import misfits
+from popetl.connectors.halves import few, misfits
 from popetl.model import types
 from popetl.model.errors import Misfit, StepError
 from popetl.model.modes import Span
 from popetl.model.schema import Column, Schema
 from popetl.model.types import MOMENTS, DataType, Kind, Quirk
 from popetl.steps.faults import Unfit, fault
-from popetl.steps.halving import all_but, kept, rows_of
+from popetl.steps.halving import kept, rows_of, without
 from popetl.values.convert import convert
 from popetl.values.text import to_text
 
@@ -64,7 +63,8 @@ def lies_within(span: Span, data: pa.RecordBatch) -> pa.Array:
         (pc.less_equal if span.includes_high else pc.less, span.high),
     )
     tests = (compare(values, _bound(text, span)) for compare, text in limits if text is not None)
-    return reduce(pc.and_, tests, values.is_valid())
+    is_inside = reduce(pc.and_, tests, values.is_valid()).fill_null(False)
+    return pc.or_(is_inside, values.is_null()) if span.with_nulls else is_inside
 
 
 @dataclass(frozen=True)
@@ -85,13 +85,12 @@ class _FilteredSlice(Slice):
                 yield replace(batch, data=batch.data.select(self.names))
 
     def _passing(self, batch: Batch, test: _Test) -> Batch:
-        data, most = batch.data, self.max_rejects
+        data, most = batch.data, self.max_rejects or 0
         try:
             return kept(batch, test(data)) if len(data) else batch
         except Misfit as first:
-            failing = misfits(lambda start, end: test(data[start:end]), len(data), first)
-            found = [] if most is None else list(islice(failing, most + 1))
-            if found and len(found) <= (most or 0):
+            found = few(misfits(lambda start, end: test(data[start:end]), len(data), first), most)
+            if 0 < len(found) <= most:
                 return self._passing(_unread(batch, found), test)
             if isinstance(first, Unfit):
                 raise fault("the source", batch, first, first.column, first.values) from None
@@ -110,7 +109,7 @@ def _unread(batch: Batch, found: Sequence[Misfit]) -> Batch:
         )
         for misfit, row in zip(found, rows_of(batch.data, rows), strict=True)
     )
-    return replace(kept(batch, all_but(rows, len(batch.data))), unread=(*batch.unread, *unread))
+    return replace(without(batch, rows), unread=(*batch.unread, *unread))
 
 
 @dataclass(frozen=True)

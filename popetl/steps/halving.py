@@ -25,10 +25,6 @@ def traced(batch: Batch) -> Traced:
     return Traced(batch.data, batch.locate, source=batch.data)
 
 
-def untraced(batch: Batch) -> Batch:
-    return Batch(batch.data, batch.locate)
-
-
 def rows_of(data: pa.RecordBatch, rows: Sequence[int]) -> list[dict[str, Value]]:
     picked = data.take(pa.array(rows, pa.int64()))
     listed: list[dict[str, Value]] = pa.record_batch([*map(_storable, picked)], picked.schema.names).to_pylist()
@@ -57,6 +53,10 @@ def kept(batch: Batch, mask: pa.Array) -> Batch:
     if isinstance(batch, Traced):
         batch = replace(batch, source=batch.source.take(rows))
     return replace(batch, data=batch.data.take(rows), locate=batch.locate and partial(_locate, batch.locate, rows))
+
+
+def without(batch: Batch, rows: Sequence[int]) -> Batch:
+    return kept(batch, all_but(rows, len(batch.data)))
 
 
 def sliced(batch: Batch, start: int, end: int) -> Batch:

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import pyarrow as pa
 
 from popetl.connectors.base import Batch
-from popetl.connectors.halves import misfits
+from popetl.connectors.halves import few, misfits
 from popetl.model.errors import BadValue, Misfit
 from popetl.model.rejects import Reject, Stage
 from popetl.steps.converting import Converter, Nulled, Outlet
@@ -38,7 +37,7 @@ def sifted(converter: Converter, batch: Batch, nulled: Nulled, most: int) -> tup
                 break
             except Unfit as first:
                 attempt = partial(_attempt, converter, outlet, batch.data, done)
-                found = list(islice(misfits(attempt, len(batch.data), first), most + 1 - len(rejects)))
+                found = few(misfits(attempt, len(batch.data), first), most - len(rejects))
             if not found:  # as when a user's function fails on the whole batch, and on none of its parts
                 return converter.run(batch, nulled), rejects
             rejects += rejects_in(batch, found, "convert")

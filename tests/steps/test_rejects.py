@@ -38,6 +38,7 @@ def ids(rejects):
     ],
     ids=str,
 )
+@pytest.mark.spread
 def test_constraints_refuse_only_their_rows(work, db, monkeypatch, keys, flags):
     if flags:
         monkeypatch.setenv("POPETL_SLICE_BYTES", "15000")
@@ -392,3 +393,11 @@ def test_a_key_that_only_the_collation_takes_for_a_known_one_is_loaded_or_reject
         step(work, ["a,1", "A,2", '"a ",3', "á,4"], "id,n", ["mysql", "t"], **MERGE).cli("load")
         assert mysql.rows("SELECT * FROM t ORDER BY n") == [("a", 1), *loaded]
         assert len(rejected(work)) == len(new) - len(loaded)
+
+
+def test_a_rejected_row_that_is_referred_to_is_not_just_called_gone(work, sqlite):
+    sqlite.make("t", "id int PRIMARY KEY, n int", [(1, 1), (2, 2)])
+    sqlite.make("child", "parent int REFERENCES t (id)", [(1,)])
+    error = step(work, "1,x 2,3", "id,n", ("sqlite", "t")).fails("load")
+    assert "id=1 is rejected or gone, but child still refers to it" in error
+    assert sqlite.all("t") == [(1, 1), (2, 2)]

@@ -162,7 +162,7 @@ def test_a_result_is_never_cast(work, sqlite, annotation, value, complaint):
     code = f"@transform(outputs=['out'])\ndef f(id) -> {annotation}:\n    return popetl.Skip if id < 20 else {value}"
     error = step(work, code, "id " + " ".join(map(str, range(21)))).fails("load")
     assert "line 22 of in.csv (id=20)" in error and complaint in error
-    assert sqlite.count("sqlite_master WHERE name = 't'") == 0
+    assert sqlite.rows("SELECT name FROM sqlite_master WHERE name = 't'") == []
 
 
 @pytest.mark.parametrize("code", [HALVE, HALVE_BATCH], ids=["rows", "batches"])
@@ -245,12 +245,57 @@ def test_an_identity_changes_nothing_and_reads_a_file_once(work, postgres, monke
     work.cli("load")
     assert postgres.all("t") == expected
     with monkeypatch.context() as patched:
-        patched.delattr("popetl.connectors.file.source.FileSource._survey")
+        patched.delattr("popetl.connectors.file.settling.Settler._survey")
         work.cli("load")
     assert postgres.all("t") == expected
 
     step(work, IDENTITY, f"{lines} 2.5,x,0.125,,", to="postgres", on_change="evolve").cli("run")
     assert postgres.all("t")[2] == (Decimal("2.5"), "x", Decimal("0.125"), None, None)
+
+
+@pytest.mark.parametrize("names", [["f"], ["f", "g"]], ids="+".join)
+def test_a_column_bound_for_text_keeps_its_spelling_through_a_filter(work, sqlite, names):
+    code = """
+        @transform(batch=True)
+        def f(batch):
+            batch = batch.filter(pc.greater(batch["n"], 0))
+            return batch.set_column(3, "id", pa.array([f"{n:03}" for n in batch["id"].to_pylist()], pa.string()))
+
+        @transform(outputs=[])
+        def g(id): ...
+    """
+    sqlite.make("t", "n text, version text, flag text, id text")
+    lines = "n,version,flag,id 0,1,true,4 1,1.10,TRUE,5 2,2.5,False,6"
+    step(work, code, lines, [f"steps.py:{name}" for name in names]).cli("run")
+    assert sqlite.all("t") == [("1", "1.10", "TRUE", "005"), ("2", "2.5", "False", "006")]
+
+
+def test_a_narrow_target_does_not_make_a_batchs_sums_wrap_around(work, postgres):
+    postgres.make("t", "a smallint, b int, product bigint")
+    code = """
+        @transform(batch=True)
+        def f(batch):
+            return batch.append_column("product", pc.multiply(batch["a"], batch["b"]))
+    """
+    step(work, code, "a,b 30000,100000", to="postgres").cli("load")
+    assert postgres.all("t") == [(30_000, 100_000, 3_000_000_000)]
+    for value in ("40000", "1.5"):
+        error = step(work, code, f"a,b {value},1", to="postgres").fails("load")
+        assert "column 'a'" in error and value in error and "run popetl map" in error
+
+
+def test_a_merge_whose_key_a_transform_replaces_must_name_it(work, sqlite):
+    sqlite.make("s", "id int PRIMARY KEY, n int", [(0, 1), (1, 2)])
+    assert "makes 'id' anew" in step(work, HALVE_BATCH, source=("sqlite", "s"), merge={}).fails("load")
+    step(work, HALVE_BATCH, source=("sqlite", "s"), merge={}, primary_key=["id"]).cli("load")
+    sqlite.run("UPDATE s SET n = 3")
+    work.cli("load")
+    assert sqlite.all("t") == [(1, 3, 4)]
+
+
+def test_a_source_whose_rows_are_all_skipped_is_not_called_empty(work, sqlite):
+    code = "@transform(outputs=[])\ndef f(n):\n    raise popetl.Skip"
+    assert "no rows that its transforms keep" in step(work, code, "n 1").cli("load").err
 
 
 def test_a_column_that_a_batch_changes_is_not_read_for_the_target(work, sqlite):
@@ -345,6 +390,10 @@ def test_workers_run_the_code(work, postgres, request, small_slices, on_cluster)
     loaded = work.result("load", *flags)
     assert (loaded["rows_read"], loaded["rows_inserted"], loaded["rows_rejected"]) == (400, 359, 1)
     assert os.getpid() not in {process for _, process in postgres.all("t")}
+    if not on_cluster:
+        step(work, code, to="postgres", stt={"n": {}}, merge={"keys": ["n"]})
+        verified = work.result("verify", *flags, code=1)
+        assert (verified["rows_read"], verified["rows_missing"], verified["rows_extra"]) == (360, 1, 0)
 
 
 @pytest.mark.parametrize("is_changed", [True, thorough(False)])

@@ -51,6 +51,7 @@ def by_name(work, code=1):
         thorough("postgres", "duckdb"),
     ],
 )
+@pytest.mark.spread
 def test_the_smallest_damage_is_caught(origin, target, key, work, new_database):
     source, copy = new_database(origin), new_database(target)
     source.make("s", COLUMNS, ROWS)

@@ -11,14 +11,14 @@ from popetl.connectors.base import Connector, FilteringSource, Write, Writer
 from popetl.dialects.duckdb import DIALECT
 from popetl.model import types
 from popetl.model.endpoints import Endpoint
-from popetl.model.errors import Misfit, StepError
+from popetl.model.errors import Misfit, StepError, in_column
 from popetl.model.modes import VALID_TO, Merge
 from popetl.model.schema import Column, Schema
 from popetl.model.types import DataType, Kind
+from popetl.steps.faults import shown_value
 from popetl.values.arrow import arrow_type
 from popetl.values.canonical import canonical
 from popetl.values.convert import convert
-from popetl.values.text import to_text
 
 # The row lies within the target's `where` and the window.
 IN_SCOPE = Column("popetl_in_scope", DIALECT.choose(types.BOOLEAN))
@@ -61,15 +61,13 @@ class StandIns:
 
     def _values(self, real: Column, data: pa.RecordBatch, held: Mapping[str, DataType]) -> pa.Array:
         name, own = real.name, self.structure[real.name].type
-        try:
+        with in_column(name):
             if name not in held:
                 return pa.nulls(len(data), arrow_type(own))
             if own.kind is Kind.TEXT:
                 text = canonical(data[name], held[name], real.type)
                 return text if name in self._whole else self._abridged(text)
             return convert(convert(data[name], held[name], real.type, True), real.type, own)
-        except Misfit as misfit:
-            raise Misfit(misfit.row, misfit.reason, name) from None
 
 
 @contextmanager
@@ -77,9 +75,9 @@ def _naming(data: pa.RecordBatch) -> Iterator[None]:
     try:
         yield
     except Misfit as misfit:
-        value = to_text(data[misfit.column].slice(misfit.row, 1))[0].as_py()
+        value = shown_value(data[misfit.column], misfit.row)
         raise StepError(
-            f"the checks cannot test the column {misfit.column!r}, as its value {value!r:.100} {misfit.reason}"
+            f"the checks cannot test the column {misfit.column!r}, as its value {value} {misfit.reason}"
         ) from None
 
 

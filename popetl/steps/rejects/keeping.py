@@ -42,14 +42,14 @@ class Keeper:
     def __init__(
         self, step: MappingStep, context: RunContext, destination: Destination, memory: Memory, plan: Plan, fit: Fit
     ) -> None:
-        self._step = step.origin if isinstance(step, Retry) else step
+        self._step, retried_id = (step.origin, step.group) if isinstance(step, Retry) else (step, None)
         self._context = context
         self._destination = destination
         self._plan = plan
         self._fit = fit
         self._starts_over = memory.starts_over
         self._stored = memory.rejects
-        self._retried = next((g for g in self._stored if isinstance(step, Retry) and g.id == step.group), None)
+        self._retried = next((group for group in self._stored if group.id == retried_id), None)
         earlier = self._stored
         if retried := self._retried:
             earlier = tuple(group for group in earlier[: earlier.index(retried)] if group.load != retried.load)

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 
 from popetl.connectors.base import Source
 from popetl.dialects.base import Dialect
+from popetl.dialects.capacity import holds
 from popetl.model import types
 from popetl.model.schema import Column, Schema
 from popetl.model.types import Kind
 from popetl.spec.steps import Entry, MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.keys.parents import Parent
-from popetl.steps.plan import Plan, Planner
+from popetl.steps.plan import Plan
+from popetl.steps.planner import Planner
 from popetl.steps.structure import Nameless
 
 if TYPE_CHECKING:
@@ -96,6 +98,8 @@ class _TransformPlanner(Planner):
             if (entry := self._copy_of(name)) and (bound := self._bound_for(entry, existing)):
                 if bound.kind is Kind.TEXT:
                     bounds[name] = types.TEXT, False
+                elif bound.kind is Kind.INTEGER and holds(types.BIGINT, bound):  # Arrow's sums wrap around in silence
+                    bounds[name] = types.BIGINT, bool(entry.type)
                 elif bound.kind is not Kind.DECIMAL or bound.precision:  # which Arrow could hold only as text
                     bounds[name] = bound, bool(entry.type)
         return bounds

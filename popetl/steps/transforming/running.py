@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from popetl.connectors.base import Batch, batch_bytes
+from popetl.connectors.halves import few
 from popetl.model.errors import BadValue, Misfit
 from popetl.model.rejects import Reject
 from popetl.steps.faults import fault
-from popetl.steps.halving import Traced, sliced, traced, untraced
+from popetl.steps.halving import Traced, sliced, traced
 from popetl.steps.rejecting import rejects_in, require_few, sifted
 
 if TYPE_CHECKING:
@@ -113,14 +113,14 @@ class _Piece:
         if self._most is None or isinstance(batch, Traced):
             done = _converted(batch, self._converter, self._most)
             self._keep(done.rejects)
-            return Mapped(untraced(done.batch), nulled=done.nulled)
+            return Mapped(Batch(done.batch.data, done.batch.locate), nulled=done.nulled)
         try:
             return _converted(batch, self._converter, None)
         except BadValue as error:
             raise Misfit(0, f"became a row that cannot be loaded into {error}") from None
 
     def _refuse(self, batch: Batch, failing: Iterable[Misfit]) -> list[int]:
-        found = list(islice(failing, (self._most or 0) + 1))
+        found = few(failing, self._most)
         if found and self._most is None:
             raise self._fault(batch, found[0])
         if found and not isinstance(batch, Traced):  # a batch transform has mixed the rows

@@ -18,7 +18,7 @@ from popetl.model.errors import Misfit, StepError
 from popetl.model.schema import Column
 from popetl.model.types import NUMBERS, DataType, Kind, Quirk
 from popetl.steps.faults import shown_value
-from popetl.steps.halving import all_but, kept
+from popetl.steps.halving import without
 from popetl.usercode.annotations import exact_array, python_values, shown
 from popetl.usercode.decorators import Skip
 from popetl.usercode.signatures import BatchTransform, RowTransform, Transform
@@ -75,7 +75,8 @@ class Stage(ABC):
                     taken.append(take(feed, values))
                 except Misfit as misfit:
                     cause = f"its value {shown_value(values, misfit.row)} {misfit.reason.partition(';')[0]}"
-                    reason = f"cannot be given to {self.transform.code}, as {cause}"
+                    cure = ". It is read for the target's column; if that is too narrow, run popetl map"
+                    reason = f"cannot be given to {self.transform.code}, as {cause}{cure * (not feed.is_declared)}"
                     raise Misfit(misfit.row, reason, feed.column.name) from None
             return taken
 
@@ -83,8 +84,8 @@ class Stage(ABC):
         try:
             return batch, attempt(data)
         except Misfit as first:
-            refused = refuse(batch, misfits(lambda start, end: attempt(data[start:end]), len(data), first))
-        batch = kept(batch, all_but(refused, len(data)))
+            failing = misfits(lambda start, end: attempt(data[start:end]), len(data), first)
+        batch = without(batch, refuse(batch, failing))
         return batch, attempt(batch.data)
 
     def _failure(self, row: int, error: BaseException) -> Misfit:
@@ -162,7 +163,7 @@ def _without(rows: Sequence[int], batch: Batch, results: list[Any]) -> tuple[Bat
     if not rows:
         return batch, results
     gone = set(rows)
-    return kept(batch, all_but(rows, len(results))), [result for at, result in enumerate(results) if at not in gone]
+    return without(batch, rows), [result for at, result in enumerate(results) if at not in gone]
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,7 @@ class BatchStage(Stage):
             raise StepError(f"{self.transform.code} returned the columns {result.schema.names}, not {names}; {cure}")
         data = pa.record_batch([self._exact(result[output.name], output) for output in self.outputs], names)
         # Only a column that comes back untouched shows that each row is where it was.
-        return replace(batch, data=data) if untouched(given, result) else Batch(data)
+        return replace(batch, data=data) if any(untouched(given, result)) else Batch(data)
 
     def call(self, given: pa.RecordBatch) -> pa.RecordBatch:
         code = self.transform.code
@@ -231,18 +232,17 @@ def _in_its_type(feed: Feed, values: pa.Array) -> pa.Array:
     if values.type == arrow and feed.wanted is None:
         return values
     ordinary = replace(feed.type, quirks=feed.type.quirks & ~Quirk.EXTREMES)
-    return or_misfit(
-        lambda part: part.cast(arrow),
-        convert(values, feed.column.type, ordinary, feed.is_declared),
-        f"is outside the range of Arrow's {arrow}",
-    )
+    values = convert(values, feed.column.type, ordinary, feed.is_declared)
+    if values.type == arrow:
+        return values
+    return or_misfit(lambda part: part.cast(arrow), values, f"is outside the range of Arrow's {arrow}")
 
 
-def untouched(given: pa.RecordBatch, result: pa.RecordBatch) -> set[str]:
+def untouched(given: pa.RecordBatch, result: pa.RecordBatch) -> Iterator[str]:
     """The columns of the result that are the very arrays which were given under their names."""
 
     def place(array: pa.Array) -> object:
         return array.type, array.offset, len(array), [buffer and buffer.address for buffer in array.buffers()]
 
     shared = set(given.schema.names) & set(result.schema.names)
-    return {name for name in shared if place(given[name]) == place(result[name])}
+    return (name for name in shared if place(given[name]) == place(result[name]))

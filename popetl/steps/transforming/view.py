@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -26,6 +27,18 @@ Hints = Mapping[str, DataType | None]
 Bounds = Mapping[str, tuple[DataType, bool]]
 
 
+class _Trial(NamedTuple):
+    """A batch transform's call with no rows."""
+
+    feeds: tuple[Feed, ...]
+    asked: Hints
+    given: pa.RecordBatch
+    result: pa.RecordBatch
+
+    def keeps_type(self, name: str) -> bool:
+        return name in self.result.schema.names and self.result[name].type == self.given[name].type
+
+
 class View(Source):
     """It has no rows."""
 
@@ -44,7 +57,7 @@ class View(Source):
         stages: list[Stage] = []
         for at, transform in enumerate(step.transforms, 1):
             if isinstance(transform, BatchTransform):
-                stages.append(self._batch_stage(transform, bounds if at == len(step.transforms) else {}))
+                stages.append(self._batch_stage(transform, _left_alone(bounds, step.transforms[at:])))
             elif isinstance(transform, RowTransform):
                 stages.append(self._row_stage(transform))
         self.transforms = Transforms(tuple(stages), tuple(self._read), frozenset(self._made))
@@ -115,24 +128,15 @@ class View(Source):
         return RowStage(transform, feeds, tuple(outputs.values()))
 
     def _batch_stage(self, transform: BatchTransform, bounds: Bounds) -> Stage:
-        """It is called with no rows, to learn its columns.
-
-        An untyped column that it hands on untouched may be read for its target, which saves a pass over the source.
-        """
+        """It is called with no rows, to learn its columns."""
         inputs = self._found(transform)
         typed = {column.name for column in transform.outputs if column.type.kind is not Kind.UNKNOWN}
         plain = {given.column for given in inputs if given.type is None}
         varies = any(name in self._open or self._is_untyped(name) for name in plain)
         plain -= typed
         bounds = {name: bound for name, bound in bounds.items() if name in plain and self._is_untyped(name)}
-        while True:
-            feeds, asked = self._feeds(inputs, bounds)
-            given = pa.record_batch([_no_values(feed.type) for feed in feeds], [feed.name for feed in feeds])
-            result = self._probe(BatchStage(transform, feeds, ()), given, may_fail=bool(bounds))
-            same = untouched(given, result) & plain
-            if same.issuperset(bounds):
-                break
-            bounds = {name: bound for name, bound in bounds.items() if name in same}
+        feeds, asked, given, result = self._best_trial(transform, inputs, bounds)
+        same = plain.intersection(untouched(given, result))
         self._take(feeds, asked)
         outputs = self._outputs(transform, feeds, result, same)
         changed = outputs.keys() - same
@@ -141,13 +145,30 @@ class View(Source):
         self._columns = {name: self._columns[name] if name in same else outputs[name] for name in outputs}
         return BatchStage(transform, feeds, tuple(outputs.values()))
 
-    def _probe(self, stage: BatchStage, given: pa.RecordBatch, *, may_fail: bool) -> pa.RecordBatch:
-        outputs = stage.transform.outputs
+    def _best_trial(self, transform: BatchTransform, inputs: Sequence[Input], bounds: Bounds) -> _Trial:
+        """An untyped column that it hands on untouched is read for its target, which saves a pass over the source."""
+        used = dict(bounds)
+        while True:
+            best = self._trial(transform, inputs, used)
+            if (same := set(untouched(best.given, best.result))).issuperset(used):
+                break
+            used = {name: bound for name, bound in used.items() if name in same}
+        # One that it only filters or sorts comes back in whichever type it is given, so as text it keeps its spelling.
+        for name, bound in bounds.items():
+            if name not in used and bound[0].kind is Kind.TEXT and best.keeps_type(name):
+                trial = self._trial(transform, inputs, {**used, name: bound})
+                if trial.keeps_type(name):
+                    best, used[name] = trial, bound
+        return best
+
+    def _trial(self, transform: BatchTransform, inputs: Sequence[Input], bounds: Bounds) -> _Trial:
+        feeds, asked = self._feeds(inputs, bounds)
+        given = pa.record_batch([_no_values(feed.type) for feed in feeds], [feed.name for feed in feeds])
         try:
-            return stage.call(given)
+            return _Trial(feeds, asked, given, BatchStage(transform, feeds, ()).call(given))
         except Misfit as failure:
-            if may_fail or (outputs and all(column.type.kind is not Kind.UNKNOWN for column in outputs)):
-                return pa.record_batch([])
+            if bounds or (transform.outputs and all(c.type.kind is not Kind.UNKNOWN for c in transform.outputs)):
+                return _Trial(feeds, asked, given, pa.record_batch([]))
             columns = ", ".join(f"{field.name}: {field.type}" for field in given.schema)
             raise StepError(
                 f"{self._step.place}: a batch transform is first given no rows, to learn the columns that it returns, "
@@ -176,6 +197,15 @@ class View(Source):
                 f"declare its columns, as in outputs={{{unknown or 'name'!r}: str}}"
             )
         return {name: Column(name, data_type) for name, data_type in found.items()}
+
+
+def _left_alone(bounds: Bounds, later: Sequence[Transform]) -> Bounds:
+    """Those of the columns that these transforms neither read nor make."""
+    if not all(isinstance(transform, RowTransform) for transform in later):
+        return {}
+    used = {given.column.casefold() for transform in later for given in transform.inputs or ()}
+    used |= {column.name.casefold() for transform in later for column in transform.outputs}
+    return {name: bound for name, bound in bounds.items() if name.casefold() not in used}
 
 
 def _changed(data_type: DataType) -> DataType:

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
-from tempfile import TemporaryFile, gettempdir
+from tempfile import TemporaryFile
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from popetl.model.errors import StepError
 
 _PIECE_BYTES = 1 << 20
 # A table of a few wide rows' digests takes far more memory than its bytes.
@@ -62,16 +60,12 @@ def _split(pieces: Iterable[pa.Table], schema: pa.Schema, used_bits: int, stack:
     shift, mask = pa.array([used_bits, (1 << _BITS) - 1], pa.uint64())
     for piece in pieces:
         places = pc.bit_wise_and(pc.shift_right(piece["key_high"], shift), mask)
-        try:
-            for place in pc.unique(places):
-                if (number := place.as_py()) not in files:
-                    files[number] = stack.enter_context(TemporaryFile())  # noqa: SIM115
-                    writers[number] = pa.ipc.new_stream(files[number], schema)
-                writers[number].write(piece.filter(pc.equal(places, place)))
-                files[number].flush()
-        except OSError as error:
-            reason = error.strerror or error
-            raise StepError(f"cannot keep the rows' digests in {gettempdir()}: {reason}; set TMPDIR") from None
+        for place in pc.unique(places):
+            if (number := place.as_py()) not in files:
+                files[number] = stack.enter_context(TemporaryFile())  # noqa: SIM115
+                writers[number] = pa.ipc.new_stream(files[number], schema)
+            writers[number].write(piece.filter(pc.equal(places, place)))
+            files[number].flush()
     return list(files.values())
 
 

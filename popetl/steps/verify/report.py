@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from os.path import commonprefix
 from typing import Any
 
 from popetl.model.results import StepResult
+from popetl.steps.faults import literal
 from popetl.steps.verify.digests import Digester
 from popetl.steps.verify.sides import Row
 
 _COLUMNS_IN_A_LINE = 4
 _CHARACTERS, _CONTEXT = 100, 20
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
 def differences(pairs: Sequence[tuple[Row | None, Row | None]], digester: Digester) -> Iterator[dict[str, Any]]:
@@ -52,9 +51,9 @@ def message(table: str, result: StepResult) -> str:
 def _line(found: Mapping[str, Any]) -> str:
     if "reason" in found:
         return f"{found['kind']}: {found['reason']}"
-    key = _some([f"{name}={_value(value)}" for name, value in found["key"].items()], ", ")
+    key = _some([f"{name}={literal(value)}" for name, value in found["key"].items()], ", ")
     changes = found.get("columns", {}).items()
-    columns = [f"{name} is {_value(its['target'])}, not {_value(its['source'])}" for name, its in changes]
+    columns = [f"{name} is {literal(its['target'])}, not {literal(its['source'])}" for name, its in changes]
     return f"{found['kind']}: {key}" + f": {_some(columns, '; ')}" * bool(columns)
 
 
@@ -72,7 +71,3 @@ def _contrast(source: str | None, target: str | None) -> dict[str, str | None]:
 def _excerpt(text: str | None, start: int = 0) -> str | None:
     end = start + _CHARACTERS
     return text and "..." * (start > 0) + text[start:end] + "..." * (len(text) > end)
-
-
-def _value(text: str | None) -> str:
-    return "NULL" if text is None else text if _NUMBER.fullmatch(text) else repr(text)
