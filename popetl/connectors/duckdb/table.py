@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from popetl.connectors.duckdb.catalog import NAME, DuckdbCatalog
@@ -80,12 +80,9 @@ class DuckdbTable(SqlTable):
 
         ALTER refuses keys and indexed tables. Dropping an index and making it again around one aborts the process.
         """
-        statements, making = [], []
-        for child in self._descendants():
-            going, coming = child._moving(child.table, self._catalog.definition(child.table))
-            statements, making = statements + going, coming + making
-        going, coming = self._moving(table, parts)
-        return [*statements, *going, *coming, *making]
+        moves = [child._moving(child.table, self._catalog.definition(child.table)) for child in self._descendants()]
+        goings, comings = zip(*moves, self._moving(table, parts), strict=True)
+        return list(chain(*goings, *reversed(comings)))
 
     def _descendants(self) -> list[DuckdbTable]:
         """A table cannot be dropped while these are there. Each comes before those that it refers to."""

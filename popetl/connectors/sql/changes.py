@@ -221,7 +221,10 @@ class Changes:
         held = self._connector.first(f"SELECT {', '.join(key)} FROM {self._target}{where([*going, referred])}")
         if held:
             columns = [Column(name, types.UNKNOWN) for name in reference.parent_columns]
+            gone, cure = "is no longer in the source", "remove those rows first, or use a merge"
+            if self._write.max_rejects is not None:
+                gone, cure = "is rejected or gone", f'{cure}. A load without "on_error" names a bad row'
             raise StepError(
-                f"{self._table.label}: the row with {spelled(columns, held)} is no longer in the source, "
-                f"but {reference.child.name} still refers to it; remove those rows first, or use a merge"
+                f"{self._table.label}: the row with {spelled(columns, held)} {gone}, "
+                f"but {reference.child.name} still refers to it; {cure}"
             )

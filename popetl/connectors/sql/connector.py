@@ -23,6 +23,7 @@ log = logging.getLogger("popetl")
 _SERVERS_SCHEMAS = re.compile(r"(?i)information_schema|sys|pg_.*")
 # By what servers say when they refuse a session.
 _CURES = {
+    r"invalid connection option": "remove it from the URL, or write it as libpq does",
     r"(?i)password|authenticat|login failed|ORA-01017|role .* does not exist": "check its user and password",
     r"(?i)database .* does not exist|unknown database|cannot open database": "check the name, or create the database",
 }

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 from popetl.connectors.base import Counts, Refusal
-from popetl.connectors.halves import misfits, shifted
+from popetl.connectors.halves import few, misfits_in, small_pieces
 from popetl.connectors.sql.changes import Change, Changes
 from popetl.connectors.sql.publish import Publisher
 from popetl.connectors.sql.refusals import undoing
 from popetl.connectors.sql.stage import ROW_NUMBER, Stage
 from popetl.model.errors import Misfit, StepError
-
-# A refusal undoes the good rows of its piece, and each piece costs a few statements.
-_PIECE_ROWS = 2000
 
 
 class PiecewisePublisher(Publisher):
@@ -47,8 +42,8 @@ class PiecewisePublisher(Publisher):
     def _bring(self, changes: Changes, rows: int, change: Change) -> tuple[int, int]:
         most, counts = self._write.max_rejects or 0, [(0, 0)]
 
-        def attempt(first: int, start: int, end: int) -> None:
-            changes.piece, last_seq = [self._between(first + start, first + end)], changes.last_seq
+        def attempt(start: int, end: int) -> None:
+            changes.piece, last_seq = [self._between(start, end)], changes.last_seq
             try:
                 with undoing(self._connector, self._write.columns):
                     counts.append(change())
@@ -56,17 +51,10 @@ class PiecewisePublisher(Publisher):
                 changes.last_seq = last_seq
                 raise
 
-        def refused_in(first: int, length: int) -> Iterator[Misfit]:
-            try:
-                attempt(first, 0, length)
-            except Misfit as misfit:
-                yield from (shifted(found, first) for found in misfits(partial(attempt, first), length, misfit))
-
-        pieces = (refused_in(first, min(_PIECE_ROWS, rows - first)) for first in range(0, rows, _PIECE_ROWS))
-        refused, tried = list(islice((misfit for piece in pieces for misfit in piece), most + 1)), most + 1
+        refused, tried = few(misfits_in(attempt, small_pieces(rows)), most), most + 1
         # A row may have needed a later one, as its parent or to give up a unique value.
         while len(refused) < tried:
-            tried, refused = len(refused), [again for misfit in refused for again in refused_in(misfit.row, 1)]
+            tried, refused = len(refused), list(misfits_in(attempt, ((m.row, m.row + 1) for m in refused)))
         self._refused, changes.piece = refused, []
         return sum(inserted for inserted, _ in counts), sum(updated for _, updated in counts)
 

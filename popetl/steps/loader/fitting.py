@@ -118,6 +118,9 @@ class Fit:
                 f'"history" keeps several rows for a key, which the primary key of {self._final.endpoint} forbids; '
                 "drop it, or merge into a new table"
             )
+        if not self.key and (lost := self._plan.transforms.made.intersection(self._plan.schema.primary_key)):
+            cure = 'name the "keys" of the merge, or a "primary_key"'
+            raise StepError(f"{step.place}: a transform makes {min(lost)!r} anew, so it is no longer a key; {cure}")
         everything = tuple(column.name for column in self.stored.values() if column.name not in self.volatile)
         order = self._stored_names(
             named_columns([merge.order_by] if merge.order_by else [], self._plan.names, '"order_by"', step)
