@@ -212,6 +212,15 @@ def test_rejects_stay_until_they_are_retried(work, sqlite):
     assert (read(work), sqlite.all("t")) == (0, [(1, 1), (2, None)])
 
 
+@pytest.mark.thorough
+def test_objects_in_a_bucket_are_inputs(work, sqlite, bucket):
+    work.connect(s3=bucket.connection("etl")).steps({**extract_step(**KEY), "source": ["s3", "*.csv"]})
+    for name, row, new in (("a", "1,x", 1), ("a", "1,x", 0), ("b", "2,y", 1), ("a", "1,z", 1)):
+        bucket.put(f"etl/{name}.csv", f"id,v\n{row}\n".encode())
+        assert read(work) == new
+    assert sqlite.all("t") == [(1, "z"), (2, "y")]
+
+
 def test_a_file_target_keeps_them_in_its_manifest(work):
     put(work, "a", "1,x")
     work.steps({"source": ["file", "in/*.csv"], "target": ["file", "out.csv"], "inc": "inputs"}).cli("load")
