@@ -79,6 +79,7 @@ def expire_claims(s3):
         s3.client.delete_object(Bucket=s3.name, Key=key)
 
 
+@pytest.mark.thorough
 def test_chinook_comes_back_equal(work, s3, sqlite, tmp_path):
     origin = Sqlite(f"sqlite:///{shutil.copy(public_data('chinook/Chinook_Sqlite.sqlite'), tmp_path)}")
     tables = origin.tables()

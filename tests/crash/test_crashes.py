@@ -182,7 +182,8 @@ def test_sigterm_cancels_a_running_statement(postgres, work):
     assert postgres.count("t") == 0
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mysql"])
+# connectors/test_servers.py has wide rows from SQLite.
+@pytest.mark.parametrize("kind", [thorough("sqlite"), "postgres", "mysql"])
 def test_wide_rows_take_no_more_memory_when_there_are_more(new_database, work, kind):
     db = new_database(kind)
     db.make("s", "id integer PRIMARY KEY", [(n,) for n in range(700)])

@@ -85,7 +85,7 @@ def test_a_server_that_crashes_or_runs_out_of_disk_loses_nothing(trial, kind):
     ("sabotage", "setting", "night", "complaint"),
     [
         ("commit_the_delete", Setting("mysql", "replace"), None, "the watcher saw 0 rows"),
-        ("write_the_file_in_place", Setting("csv", "replace"), None, "the watcher saw 0 rows"),
+        thorough("write_the_file_in_place", Setting("csv", "replace"), None, "the watcher saw 0 rows"),
         ("commit_the_rows_before_the_position", Setting("sqlite", "inc"), (KillBefore, "state", 0), " 4 doubled"),
         ("trust_an_announced_position", Setting("csv", "inc"), (KillBefore, "commit", 0), "the new rows are lost"),
         ("forget_the_loads_id", Setting("postgres", "append"), (LoseCommitsAnswer, "commit", -1), " 24 doubled"),

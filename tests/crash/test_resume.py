@@ -95,7 +95,7 @@ def test_another_step_into_the_same_table_leaves_the_slices(target, work, killed
     assert (target.all("t"), target.staged()) == (ALL, [])
 
 
-@pytest.mark.parametrize("change", ["mapping", "no flag", "lost rows"])
+@pytest.mark.parametrize("change", ["mapping", thorough("no flag"), "lost rows"])
 def test_slices_that_cannot_be_trusted_are_dropped(target, work, killed, change):
     killed("postgres", "--resume")
     if change == "mapping":

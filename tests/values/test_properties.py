@@ -24,9 +24,9 @@ def converted(value, source, target):
         return None
 
 
-def test_numbers():
+def test_numbers(pytestconfig):
     chance, exact = random.Random(1), Context(prec=200)
-    for _ in range(1500):
+    for _ in range(1500 if pytestconfig.getoption("thorough") else 500):
         number = Decimal(chance.randrange(-(10 ** chance.randrange(1, 45)), 10 ** chance.randrange(1, 45)))
         number = number.scaleb(-chance.choice([0, 0, 1, 5, 20]), exact)
         scale = chance.choice([0, 2, 20])
