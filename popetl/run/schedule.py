@@ -45,7 +45,7 @@ def with_schedules(
         except StepError as error:
             raise ConfigError(str(error)) from None
         _warn_of_the_clock(pipeline, progress)
-        due = progress.next_due and progress.next_due.isoformat()
+        due = progress.next_due.isoformat() if progress.next_due else None
         for step in found.keys() & {node.step for node in own}:
             found[step] = replace(found[step], pipeline=pipeline.name, schedule=progress.schedule.text, next_due=due)
     return list(found.values())

@@ -19,17 +19,17 @@ Ordinary = Callable[[str, Step, RunContext], Action | None]
 
 def staging_action(command: str, step: StagingStep, context: RunContext, ordinary: Ordinary) -> Action | None:
     if not isinstance(step, StagedLoad):
-        return partial(_stage, step, context, ordinary) if command in ("load", "run") else None
+        return partial(_stage, step, context) if command in ("load", "run") else None
     if command == "map" and not step.types_its_columns:
         return None
     # Unless the step names its columns, the table decides, and is never altered.
     action = ordinary("load" if command == "run" and not step.names_its_columns else command, step, context)
     if action and command in ("map", "load", "run", "verify"):
-        return partial(_load, command, step, context, ordinary, action)
+        return partial(_load, command, step, context, action)
     return action
 
 
-def _stage(step: StagingStep, context: RunContext, ordinary: Ordinary, result: StepResult) -> None:
+def _stage(step: StagingStep, context: RunContext, result: StepResult) -> None:
     from popetl.steps.staging.folders import make_output
 
     make_output(step, context)
@@ -45,13 +45,14 @@ def _stage(step: StagingStep, context: RunContext, ordinary: Ordinary, result: S
         from popetl.steps.staging.streaming import run_streaming
 
         run_streaming(step, context, result)
-    elif extract := ordinary("load", step, context):
-        extract(result)
+    elif isinstance(step, RowsExtract):
+        from popetl.steps.loader.retrying import load_step
+
+        load_step(step, context, result)
+        context.say(f"{step.name}: staged {result.rows_written:,} rows")
 
 
-def _load(
-    command: str, step: StagedLoad, context: RunContext, ordinary: Ordinary, action: Action, result: StepResult
-) -> None:
+def _load(command: str, step: StagedLoad, context: RunContext, action: Action, result: StepResult) -> None:
     from popetl.steps.staging.columns import expect_fields, name_fields
 
     if command == "verify":
@@ -59,7 +60,7 @@ def _load(
         if not isinstance(feeder, FilesExtract | RowsExtract):
             context.warn(result, f"not compared, as its rows come from {feeder.name}, and verify runs no program")
             return
-        _restage(feeder, context, ordinary)
+        _restage(feeder, context)
     if command == "map":
         expect_fields(step, context)
     else:
@@ -67,12 +68,12 @@ def _load(
     action(result)
 
 
-def _restage(extract: StagingStep, context: RunContext, ordinary: Ordinary) -> None:
+def _restage(extract: StagingStep, context: RunContext) -> None:
     """`verify` runs side by side the loads that may share an extract."""
     with context.turn_at(extract.area):
         try:
             if not extract.output.exists():
-                _stage(extract, replace(context, listeners=[]), ordinary, StepResult(extract.name))
+                _stage(extract, replace(context, listeners=[]), StepResult(extract.name))
         except BaseException:
             shutil.rmtree(extract.output, ignore_errors=True)
             raise

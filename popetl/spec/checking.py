@@ -81,11 +81,16 @@ def text(value: Any, what: str) -> str:
     return value
 
 
+def listed(value: Any) -> list[Any]:
+    """One item stands for a list of it."""
+    return value if isinstance(value, list) else [value]
+
+
 def names(value: Any, what: str) -> tuple[str, ...]:
-    listed = tuple(text(name, f"each name in {what}") for name in (value if isinstance(value, list) else [value]))
-    if len(set(listed)) < len(listed):
+    found = tuple(text(name, f"each name in {what}") for name in listed(value))
+    if len(set(found)) < len(found):
         raise ValueError(f"{what} repeats a name")
-    return listed
+    return found
 
 
 def flag(value: Any, what: str) -> bool:
@@ -100,6 +105,12 @@ def whole(value: Any, what: str) -> int:
     if type(value) is not int:
         raise ValueError(f"{what} must be a whole number")
     return value
+
+
+def count(value: Any, what: str) -> int:
+    if (number := whole(value, what)) < 0:
+        raise ValueError(f"{what} cannot be negative")
+    return number
 
 
 def choice(value: Any, what: str, choices: Iterable[str]) -> Any:

@@ -25,7 +25,7 @@ def read_checks(written: Any, problems: Problems) -> tuple[Check, ...]:
 
 def _checks(key: str, member: Member, problems: Problems) -> Iterator[Check]:
     value, place, what = member.value, member.place, f'the check "{key}"'
-    items = value if isinstance(value, list) else [value]
+    items = checking.listed(value)
     match key:
         case "not_null":
             yield from (Check("not_null", (name,), place=place) for name in checking.names(value, what))
@@ -34,9 +34,7 @@ def _checks(key: str, member: Member, problems: Problems) -> Iterator[Check]:
                 raise ValueError(f'{what} takes lists of columns: [["a", "b"]] for one key, or [["a"], ["b"]] for two')
             yield from (Check("unique", checking.names(item, what), place=place) for item in items)
         case "min_rows":
-            if (least := checking.whole(value, what)) < 0:
-                raise ValueError(f"{what} cannot be negative")
-            yield Check("min_rows", least=least, place=place)
+            yield Check("min_rows", least=checking.count(value, what), place=place)
         case "accepted_values":
             for column in problems.named(member, '{"status": ["open", "closed"]}'):
                 with problems.at(column.place):

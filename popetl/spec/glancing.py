@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from popetl.model.errors import ConfigError
-from popetl.spec.checking import Problems
+from popetl.spec.checking import Problems, listed
 from popetl.spec.document import Object, read_document
 from popetl.spec.mappings import STEP_KEYS
 from popetl.spec.reader import mapping_files
@@ -54,4 +54,4 @@ def _ends(written: Any) -> list[str]:
 
 
 def _texts(written: Any) -> list[str]:
-    return [item for item in (written if isinstance(written, list) else [written]) if isinstance(item, str)]
+    return [item for item in listed(written) if isinstance(item, str)]

@@ -102,18 +102,18 @@ def _interpreter(path: Path, name: str) -> tuple[str, ...] | None:
             first = script.readline(_SHEBANG_BYTES).decode("utf-8-sig", errors="replace")
     except OSError as error:
         raise ValueError(f"cannot read {name}: {error.strerror}") from None
-    if first.startswith("#!") and (words := first[2:].split()):
-        return tuple(words)
-    if path.suffix.lower() == ".sh":
-        return (_shell(),)
-    if not os.access(path, os.X_OK):
+    words = first[2:].split() if first.startswith("#!") else []
+    words = words or [_shell()] * (path.suffix.lower() == ".sh")
+    if first.endswith("\r\n") and any(word.endswith("sh") for word in words):
+        raise ValueError(f"{name} ends its lines with CRLF, which a shell takes for a part of them; save it with LF")
+    if not words and not os.access(path, os.X_OK):
         raise ValueError(f"nothing says what runs {name}; start it with a line such as #!/bin/sh")
-    return ()
+    return tuple(words)
 
 
 def read_arguments(written: Any) -> Iterator[str]:
     """An object's members become --key=value."""
-    for item in written if isinstance(written, list) else [written]:
+    for item in checking.listed(written):
         if isinstance(item, Object):
             yield from (_word(f"--{member.key}=") + _word(member.value) for member in item.members)
         else:

@@ -31,6 +31,8 @@ def read_project(
     has_files: bool,
 ) -> ProjectSpec:
     """`settings` beat those in the folder, and `mappings` stand in for its mapping files."""
+    if has_files and folder.is_file():
+        raise ConfigError(f"{folder} is a file; name its folder as the project, and pick steps with --target NAME")
     if has_files and not folder.is_dir():
         raise ConfigError(
             f"there is no project folder {folder}; name one with -c DIR or POPETL_CONFIG, or run popetl init"

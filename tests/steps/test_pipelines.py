@@ -161,6 +161,7 @@ def test_a_users_file_is_taken_as_it_is(work, dw, name, saved):
         ("1\ta\n2\t\\d\n", {"escaped": True}, "line 2 of p.extract-local/in has a backslash"),
         ("1\ta\nx\tb\n", {}, "column 'id', line 2 of p.extract-local/in: the value 'x'"),
         ("1,a\n", {}, "rows of 1 field(s), and redshift:t has 2 column(s)"),
+        ("1;a\n", {"columns": {"id": "integer", "note": "text"}}, "rows of 1 field(s); separate fields with tabs"),
     ],
 )
 def test_bad_rows_are_loud_and_leave_the_old_ones(work, dw, text, keys, message):
@@ -168,6 +169,16 @@ def test_bad_rows_are_loud_and_leave_the_old_ones(work, dw, text, keys, message)
     work.write("in", text)
     assert message in pipeline(work, local("in"), LOAD | keys).fails("run")
     assert dw.all("t") == [(0, "old")]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_load_takes_the_options_that_its_errors_ask_for(work, dw, encoding):
+    work.write("in", "Zoë\t1.234,50\t01/02/2026\r\n".encode(encoding))
+    load = LOAD | {"columns": {"name": "text", "price": "decimal(8,2)", "day": "date"}}
+    assert 'set "encoding"' in pipeline(work, local("in"), load).fails("run")
+    load |= {"encoding": encoding, "decimal": ",", "thousands": ".", "date_format": "%d/%m/%Y"}
+    pipeline(work, local("in"), load).cli("run")
+    assert dw.all("t") == [("Zoë", 1234.5, "2026-02-01")]
 
 
 def test_rejects_outlast_the_staged_files(work, dw):
@@ -189,7 +200,7 @@ def test_rejects_outlast_the_staged_files(work, dw):
     ],
 )
 def test_modes(work, dw, keys, rows):
-    dw.make("t", "id integer PRIMARY KEY, note text, made text DEFAULT 'here'", [(1, "old", "here")])
+    dw.make("t", "id int PRIMARY KEY, note text, made text DEFAULT 'here'", [(1, "old", "here")])
     work.write("in", f"{rows[-1][0]}\tnew\n")
     pipeline(work, local("in"), LOAD | keys).cli("run")
     assert dw.all("t") == [(*row, "here") for row in rows]
@@ -203,11 +214,20 @@ def test_no_file_is_an_error_and_an_empty_one_empties(work, dw):
     assert dw.all("t") == []
 
 
-def test_fields_go_by_position_and_say_so(work, dw):
+@pytest.mark.parametrize(
+    ("keys", "warning", "row"),
+    [
+        ({}, "'a' goes to 'b'", ("A", "B")),
+        ({"columns": {"b": "text", "a": "text"}}, "'a' goes to 'b'", ("A", "B")),
+        ({"columns": {"a": "text"}}, "only the first 1 of the 2 staged fields", (None, "A")),
+        ({"mapping": {"b": "col_1"}}, "", ("B", None)),
+    ],
+)
+def test_fields_go_by_position_and_say_so(work, dw, keys, warning, row):
     dw.make("s", "a text, b text", [("A", "B")])
     dw.make("t", "b text, a text")
-    assert "'a' goes to 'b'" in pipeline(work, {"type": "extract-redshift", "table": "s"}, LOAD).cli("run").err
-    assert dw.all("t") == [("A", "B")]
+    said = pipeline(work, {"type": "extract-redshift", "table": "s"}, LOAD | keys).cli("load").err
+    assert (warning in said, bool(said), dw.all("t")) == (True, bool(warning), [row])
 
 
 def test_folders_and_globs(work, dw):
@@ -304,11 +324,15 @@ def test_names_are_a_pipelines_own(work, dw):
         (command("true", script_arguments=["a\0"]), "no program can be given"),
         ({"type": "emr-streaming", "mapper": "gone.py"}, "there is no script gone.py"),
         ({"type": "emr-streaming", "mapper": "cat", "reducer": "no-such-program"}, "the reducer needs the program"),
+        ({"type": "transform", "script": "windows.sh"}, "save it with LF"),
+        (command("true", input_node=["first"]), "must be a name, or an object"),
+        (LOAD | {"encoding": "latin-0"}, "the name of an encoding"),
         (LOAD | {"insert_mode": "KEEP_EXISTING"}, "must be one of"),
         (LOAD | {"insert_mode": "APPEND", "mode": "replace"}, "keep one"),
     ],
 )
 def test_a_faulty_step_is_reported_before_any_runs(work, dw, step, message):
+    work.write("windows.sh", "cp $INPUT1_STAGING_DIR/* $OUTPUT1_STAGING_DIR\r\n")
     (error,) = pipeline(work, command("touch ran", name="first"), step).fails("run", code=2).splitlines()
     assert ("p.steps.json:" in error, message in error, "secret" in error) == (True, True, False), error
     assert not (work.folder / "ran").exists()
@@ -316,7 +340,8 @@ def test_a_faulty_step_is_reported_before_any_runs(work, dw, step, message):
 
 def test_no_value_of_any_key_crashes_the_reader(work, dw):
     from popetl import ConfigError, Project
-    from popetl.spec.pipelines import FILE_KEYS, STEP_KEYS
+    from popetl.spec.pipelines import FILE_KEYS
+    from popetl.spec.pipelines.kinds import KINDS
 
     chance = random.Random(0)
     values = [
@@ -340,10 +365,10 @@ def test_no_value_of_any_key_crashes_the_reader(work, dw):
     ]
     sound = {"path": "x", "uri": "s3://b/k", "host_name": "redshift", "table": "t", "command": "true", "mapper": "cat"}
     for _ in range(400):
-        kind = chance.choice(list(STEP_KEYS))
-        step = {"type": kind} | {key: value for key, value in sound.items() if key in STEP_KEYS[kind]}
+        kind = chance.choice(list(KINDS))
+        step = {"type": kind} | {key: value for key, value in sound.items() if key in KINDS[kind].keys}
         file = {"steps": [local("x", name="t"), step]}
-        changed, keys = (file, FILE_KEYS) if chance.random() < 0.2 else (step, STEP_KEYS[kind])
+        changed, keys = (file, FILE_KEYS) if chance.random() < 0.2 else (step, KINDS[kind].keys)
         changed[chance.choice(list(keys))] = chance.choice(values)
         with suppress(ConfigError):
             Project(work.folder, connections={"redshift": dw.url}, mappings=file).validate()

@@ -110,6 +110,20 @@ def test_a_program_that_fails_shows_the_end_of_its_output(work, scratch, step, m
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("ln -s INPUT1_STAGING_DIR/in OUTPUT1_STAGING_DIR/x", "OUTPUT1_STAGING_DIR/x/in is a pipe, or links to"),
+        ("ln -s . OUTPUT1_STAGING_DIR/again", "OUTPUT1_STAGING_DIR/again is a pipe, or links to"),
+        ("rmdir OUTPUT1_STAGING_DIR/x", "the command has removed OUTPUT1_STAGING_DIR/x"),
+    ],
+)
+def test_output_that_would_lose_or_repeat_rows_fails_its_step(work, line, message):
+    work.write("in", "a\n")
+    assert message in pipeline(work, local("in"), command(line, output="x"), KEEP).fails("run")
+    assert not (work.folder / "kept").exists()
+
+
 def test_a_step_leaves_no_process_behind(work):
     pipeline(work, command("sleep 300 & echo $! > ids")).cli("run")
     eventually(lambda: not is_running(work.read("ids").strip()))
@@ -182,15 +196,18 @@ def test_streaming_stays_here_if_the_cluster_sees_other_files(work, lines, clust
     assert "it runs on this machine, as a worker of the cluster does not share the folder" in said
 
 
-def test_streaming_sorts_more_than_fits_in_its_memory(work, scratch, monkeypatch):
+@pytest.mark.parametrize("where", ["here", "cluster"])
+def test_streaming_sorts_more_than_fits_in_its_memory(work, scratch, monkeypatch, request, where):
+    if where == "cluster":
+        work.settings["scheduler"] = request.getfixturevalue("cluster").scheduler_address
     monkeypatch.setenv("POPETL_SCRATCH_MEMORY", "200KB")
-    rows = [f"{number * 7919 % 1009}\t{number:040}\n" for number in range(60_000)]
+    rows = [f"{number * 7919 % 1009}\t{number:040}\n" for number in range(30_000)]
     work.write("in", "".join(rows))
     # A pipe holds little, so by now the sort has had to put most of the lines somewhere.
-    mapper = "cat; cat $TMPDIR/popetl-*/*+work/sort* | wc -c > spilled"
+    mapper = f"cat; cat {scratch}/popetl-*/*+{'cluster' if where == 'cluster' else 'work'}/sort* | wc -c > spilled"
     pipeline(work, local("in"), streaming(mapper), KEEP).cli("run")
     assert work.read("kept") == "".join(sorted(rows, key=lambda row: row.partition("\t")[0]))
-    assert int(work.read("spilled")) > 1_000_000
+    assert int(work.read("spilled")) > 800_000
 
 
 def test_programs_of_streaming_may_take_arguments_and_stop_reading(work):

@@ -56,7 +56,8 @@ def usual_width(file: File) -> int:
             head += more
         whole = head[: head.rfind(b"\n") + 1] if stream.read(1) else head
     lines = whole.removeprefix(BOM).splitlines()
-    widths = Counter([line.count(b"\t") + 1 for line in lines if line][:_JUDGED_LINES])
+    # UTF-16 leaves a lone NUL within each CRLF, and the reader is the one to say what is wrong with such a file.
+    widths = Counter([line.count(b"\t") + 1 for line in lines if line.strip(b"\0")][:_JUDGED_LINES])
     return widths.most_common(1)[0][0] if widths else int(bool(head.removeprefix(BOM)))
 
 

@@ -3,40 +3,62 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from popetl.connectors.base import Table
 from popetl.connectors.file.escaping import usual_width
 from popetl.model import types
 from popetl.model.errors import StepError
 from popetl.model.results import StepResult
-from popetl.model.schema import Column, Schema
+from popetl.model.schema import Column, Schema, match_name
 from popetl.spec.staged import RowsExtract, StagedLoad
 from popetl.steps.context import RunContext
+from popetl.steps.feeds import Feeds
 from popetl.steps.staging.folders import input_files
 from popetl.steps.structure import definition_of, generated_columns
 
+_TABS = "separate fields with tabs"
+
 
 def name_fields(step: StagedLoad, context: RunContext, result: StepResult) -> None:
-    (feeder,), files = step.feeders, input_files(step)
+    assert step.source is not None
+    (feeder,), files = step.feeders, input_files(step, step.source.options)
     if not files:
         raise StepError(f"{feeder.name} has staged no file for it to load; to empty {step.final}, stage an empty one")
     extracted = feeder.format.columns if isinstance(feeder, RowsExtract) else ()
     width = len(extracted) or next(filter(None, map(usual_width, files)), 0)
-    numbered = [Column(f"col_{at}", extracted[at].type if extracted else types.UNKNOWN) for at in range(width)]
-    columns = numbered
-    if width and not step.names_its_columns:
-        if names := _table_names(step, width, context):
-            columns = [replace(column, name=name) for column, name in zip(numbered, names, strict=True)]
-            for own, name in zip(extracted, names, strict=False):
-                if own.name.casefold() != name.casefold() and own.name.casefold() in map(str.casefold, names):
-                    context.warn(result, f"fields fill columns in order, so the source's {own.name!r} goes to {name!r}")
-        elif extracted:
-            columns = [Column(column.name, column.type, column.nullable) for column in extracted]
-        else:
-            context.warn(
-                result, f'{step.final} is new, and its columns are called col_0 and so on; "columns" names them'
-            )
+    columns = [Column(f"col_{at}", extracted[at].type if extracted else types.UNKNOWN) for at in range(width)]
+    # The columns that take the fields by their order alone.
+    names: list[str] = []
+    warn = partial(context.warn, result)
+    if width and step.names_its_columns:
+        names = _entry_names(step, columns)
+        if 0 < len(names) < width:
+            warn(f"only the first {len(names)} of the {width} staged fields are loaded, as it names no more columns")
+    elif width and (names := _table_names(step, width, context)):
+        columns = [replace(column, name=name) for column, name in zip(columns, names, strict=True)]
+    elif extracted:
+        columns = [Column(column.name, column.type, column.nullable) for column in extracted]
+    elif width:
+        warn(f'{step.final} is new, and its columns are called col_0 and so on; "columns" names them')
+    for own, name in zip(extracted, names, strict=False):
+        if own.name.casefold() != name.casefold() and match_name(name, [column.name for column in extracted]):
+            warn(f"fields fill columns in order, so the source's {own.name!r} goes to {name!r}")
     step.format.columns = tuple(columns)
+
+
+def _entry_names(step: StagedLoad, fields: list[Column]) -> list[str]:
+    """None where the step picks its fields, or calculates from them."""
+    try:
+        fed = Feeds(step, Schema(tuple(fields), positional=True), sort_by_source=False).entries
+    except StepError as error:
+        raise StepError(f"{error}. {_staged(step, len(fields))}; {_TABS}") from None
+    picks = step.all_columns or any(entry.source or entry.is_derived for entry in step.entries)
+    return [] if picks else [entry.name for entry in fed if entry.source]
+
+
+def _staged(step: StagedLoad, width: int) -> str:
+    return f"{step.feeders[0].name} has staged rows of {width} field(s)"
 
 
 def _table_names(step: StagedLoad, width: int, context: RunContext) -> list[str]:
@@ -54,8 +76,8 @@ def _table_names(step: StagedLoad, width: int, context: RunContext) -> list[str]
         if len(fed) == width:
             return [column.name for column in fed]
     raise StepError(
-        f"{step.feeders[0].name} has staged rows of {width} field(s), and {step.final} has {len(columns)} column(s); "
-        'separate fields with tabs, or name the columns that they fill in "columns"'
+        f"{_staged(step, width)}, and {step.final} has {len(columns)} column(s); "
+        f'{_TABS}, or name the columns that they fill in "columns"'
     )
 
 

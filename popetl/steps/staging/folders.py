@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from popetl.connectors.file.location import LocalLocation
 from popetl.connectors.file.options import file_options
@@ -33,10 +34,10 @@ def work_folder(step: StagingStep, purpose: str) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def input_files(step: StagingStep) -> list[File]:
+def input_files(step: StagingStep, options: Mapping[str, Any]) -> list[File]:
     area = LocalLocation(step.area, step.name)
     names = (name for given in step.inputs for name in area.matching(f"{given.folder}/**"))
-    return [File(area.child(name), name, file_options(name, {"format": "tsv"})) for name in names]
+    return [File(area.child(name), name, file_options(name, options)) for name in names]
 
 
 def say_staged(step: StagingStep, context: RunContext) -> None:

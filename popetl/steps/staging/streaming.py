@@ -26,7 +26,7 @@ def run_streaming(step: StreamingStep, context: RunContext, result: StepResult) 
     # They follow from the files alone, so the result does not depend on the workers.
     parts = [
         (file, part)
-        for file in input_files(step)
+        for file in input_files(step, {"format": "tsv"})
         for part in file.line_ranges(0, slice_count(file.location.size() or 0))
     ]
     splits = [Split(number, file, part) for number, (file, part) in enumerate(parts)]

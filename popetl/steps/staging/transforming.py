@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import shutil
 
+from popetl.model.errors import StepError
 from popetl.spec.programs import INPUT, OUTPUT
 from popetl.spec.staged import ProgramStep
 from popetl.steps.context import RunContext
@@ -32,4 +33,16 @@ def run_program(step: ProgramStep, context: RunContext) -> None:
         child.wait()
         if said := child.last_words():
             log.debug("%s: its output ends:%s", step.name, context.redacted(said))
+    _require_files(step)
     say_staged(step, context)
+
+
+def _require_files(step: ProgramStep) -> None:
+    """The next step would pass over a dead link, and could meet a file twice through a link to a folder."""
+    for folder in (step.output / name for name in ("", *step.subfolders)):
+        if not folder.is_dir():
+            raise StepError(f"{step.program.label} has removed {OUTPUT / folder.relative_to(step.output)}; leave it")
+    for path in step.output.rglob("*"):
+        if not path.is_file() and (path.is_symlink() or not path.is_dir()):
+            name = OUTPUT / path.relative_to(step.output)
+            raise StepError(f"{name} is a pipe, or links to a folder or to the step's input; leave a copy there")
