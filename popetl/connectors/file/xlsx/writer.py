@@ -15,7 +15,7 @@ from popetl.connectors.file.options import FileOptions
 from popetl.connectors.file.reading import File
 from popetl.connectors.file.writers import FileWriter
 from popetl.connectors.file.xlsx.workbook import opened
-from popetl.model.errors import Misfit, StepError
+from popetl.model.errors import Misfit, StepError, in_column
 from popetl.model.schema import Column
 from popetl.model.types import NUMBERS, DataType, Kind
 from popetl.values.arrow import require
@@ -87,10 +87,8 @@ class XlsxWriter(FileWriter):
     def write(self, data: pa.RecordBatch) -> None:
         cells = []
         for array, column in zip(data, self._columns, strict=True):
-            try:
+            with in_column(column.name):
                 cells.append(_cells(array, column.type).fill_null("<c/>"))
-            except Misfit as misfit:
-                raise Misfit(misfit.row, misfit.reason, column.name) from None
         self._put(cells)
 
     def _put(self, cells: list[pa.Array]) -> None:
