@@ -22,8 +22,8 @@ SPELLED_DECIMALS = {b"popetl": b"decimal"}
 
 
 def is_frame(given: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return isinstance(given, pa.Table | pa.RecordBatch) or (pandas is not None and isinstance(given, pandas.DataFrame))
+    # Another thread may be halfway through importing pandas.
+    return isinstance(given, (pa.Table, pa.RecordBatch, getattr(sys.modules.get("pandas"), "DataFrame", ())))
 
 
 def require_pandas() -> None:

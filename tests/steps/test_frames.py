@@ -1,6 +1,7 @@
 """The names that scripts find, as methods of Project."""
 
 import random
+import re
 import sys
 import uuid
 from datetime import UTC, date, datetime, time
@@ -156,6 +157,22 @@ def test_a_failed_write_leaves_the_old_rows(db, project, mode):
         assert db.all("t") == [(0, "old", "x")]
     project().write_to_source(pa.table({"id": [1], "code": ["new"]}), "db", "t", mode)
     assert db.all("t") == [(0, "old", "x")] * (mode == "append") + [(1, "new", None)]
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "cure"),
+    [
+        ("date", datetime(2026, 1, 1, 5), ".dt.date"),
+        ("timestamp", datetime(2026, 1, 1, tzinfo=UTC), ".dt.tz_convert(None)"),
+        ("timestamptz", datetime(2026, 1, 1), ".dt.tz_localize('UTC')"),
+        ("text NOT NULL", None, ".fillna(default)"),
+        ("integer", "", ".replace('', None)"),
+    ],
+)
+def test_a_refusal_names_a_cure_in_pandas(postgres, project, column, value, cure):
+    postgres.make("t", f"v {column}")
+    with pytest.raises(popetl.RunFailed, match=re.escape(cure)):
+        project().write_to_source(pd.DataFrame({"v": [value]}), "postgres", "t")
 
 
 def test_dtype_takes_names_and_sqlalchemys_types(postgres, project):

@@ -145,6 +145,45 @@ def test_a_scripts_writes_are_all_or_nothing(work, new_database, kind):
     assert database.all("t", "id, v") == [(1, "A"), (2, "B")]
 
 
+@pytest.mark.parametrize("sent", [thorough(signal.SIGTERM), thorough(signal.SIGKILL)])
+def test_a_stop_within_a_write_leaves_the_old_rows(work, postgres, sent):
+    postgres.make("t", "n integer", [(0,)])
+    postgres.run(
+        "CREATE FUNCTION slow() RETURNS trigger AS $$ BEGIN PERFORM pg_sleep(600); END $$ LANGUAGE plpgsql",
+        "CREATE TRIGGER slow AFTER INSERT ON t FOR EACH ROW WHEN (NEW.n = 2) EXECUTE FUNCTION slow()",
+    )
+    work.write("x.py", "import pyarrow as pa\nwrite_to_source(pa.table({'n': [1, 2]}), 'postgres', 't', 'overwrite')")
+    run = work.steps({"script": "x.py"}).spawn("run")
+    sleeping = "FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+    eventually(lambda: postgres.rows(f"SELECT 1 {sleeping}"))
+    run.send_signal(sent)
+    work.finish(run, -sent if sent == signal.SIGKILL else 128 + sent)
+    postgres.rows(f"SELECT pg_terminate_backend(pid) {sleeping}")
+    assert postgres.all("t") == [(0,)]
+
+
+def test_a_call_that_is_given_up_leaves_its_rows_to_no_other(work, postgres):
+    script = f"""
+        import contextlib, os, signal, threading, time, psycopg
+        holder = psycopg.connect({postgres.url!r}, autocommit=True)
+        holder.execute("SELECT pg_advisory_lock(1)")
+
+        def give_up():
+            while not holder.execute(waiting).fetchall():
+                time.sleep(0.01)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+        waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()"
+        with contextlib.suppress(KeyboardInterrupt):
+            threading.Thread(target=give_up).start()
+            execute_sql("SELECT 'first' AS v FROM pg_advisory_lock(1)", arrow=True)
+        holder.close()
+        print("got", execute_sql("SELECT 'second' AS v", arrow=True)["v"][0])
+    """
+    work.write("x.py", dedent(script))
+    assert "got second" in work.steps({"script": "x.py"}).cli("run").text
+
+
 def test_a_traceback_is_the_scripts_own_and_shows_no_password(work, dw, caplog):
     work.connect(far="postgresql://etl:s3cret-word@127.0.0.1/dw").steps({"script": "x.py"})
     work.write("x.py", "def inner():\n    raise KeyError('s3cret' + '-word')\nprint('is', 's3cret-word')\ninner()")
@@ -163,7 +202,7 @@ def test_a_traceback_is_the_scripts_own_and_shows_no_password(work, dw, caplog):
     [
         ("import sys; sys.exit('no data')", "status 1\nno data"),
         ("import os; os.kill(os.getpid(), 9)", "killed by signal 9"),
-        ("ref('missing', arrow=True)", "there is no model 'missing'"),
+        ("import enum\nclass M(enum.StrEnum): x = 'missing'\nref(M.x, arrow=True)", "there is no model 'missing'"),
         ("import multiprocessing as m\ndef f(): list_models()\nm.get_context('fork').Pool(1).apply(f)", "own process"),
     ],
 )

@@ -84,6 +84,7 @@ def test_a_failure_names_its_line_and_rolls_back(work, db):
 @pytest.mark.parametrize(
     "own", ["-- popetl: autocommit\nINSERT INTO t VALUES (1);", "BEGIN;\nINSERT INTO t VALUES (1);\nCOMMIT;"]
 )
+@pytest.mark.spread
 def test_a_script_may_mind_its_own_transactions(work, db, own):
     db.make("t", "n integer")
     run(work, f"{own}\nnonsense;", code=1)
@@ -101,6 +102,7 @@ def test_a_script_may_mind_its_own_transactions(work, db, own):
         (None, "own client"),
     ],
 )
+@pytest.mark.spread
 def test_a_fault_is_reported_before_the_script_runs(work, db, line, message):
     line = line or {"sqlite": ".import a b", "postgres": "\\i other.sql", "mysql": "source other.sql"}[db.kind]
     error = run(work, f"-- popetl: autocommit\nCREATE TABLE t (n integer);\n{line}\n", code=1).err

@@ -32,9 +32,19 @@ class _Parent(ScriptNames):
             os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
         self._process = os.getpid()
-        self._turn = threading.Lock()
+        self._asked: SimpleQueue[tuple[bytes, SimpleQueue[bytes]]] = SimpleQueue()
         self.heard: SimpleQueue[bytes] = SimpleQueue()
-        threading.Thread(target=self._listen, daemon=True).start()
+        for job in (self._listen, self._speak):
+            threading.Thread(target=job, daemon=True).start()
+
+    def _speak(self) -> None:
+        """No signal reaches this thread, so a call that is given up leaves its answer to no other."""
+        while True:
+            request, reply = self._asked.get()
+            self._requests.write(request)
+            self._requests.flush()
+            reply.put(self.heard.get())
+            del request, reply  # they may hold a table
 
     def _listen(self) -> None:
         try:
@@ -48,12 +58,11 @@ class _Parent(ScriptNames):
     def _ask(self, request: str, *arguments: Any) -> Any:
         if os.getpid() != self._process:
             raise ConfigError("only the script's own process can read and write; hand the rows to its workers")
-        # Pickled first, an argument that cannot be leaves the pipe sound.
-        asked = pickle.dumps((request, arguments), pickle.HIGHEST_PROTOCOL)
-        with self._turn:
-            self._requests.write(asked)
-            self._requests.flush()
-            answer = pickle.loads(self.heard.get())
+        # The parent does not know the script's own classes, such as an enum of names.
+        arguments = tuple(str.__str__(given) if isinstance(given, str) else given for given in arguments)
+        reply: SimpleQueue[bytes] = SimpleQueue()
+        self._asked.put((pickle.dumps((request, arguments), pickle.HIGHEST_PROTOCOL), reply))
+        answer = pickle.loads(reply.get())
         if isinstance(answer, PopetlError):
             raise answer
         return answer

@@ -81,7 +81,7 @@ class ScriptNames(ABC):
 def _spelling(given: Any) -> str:
     """Of a type's name or SQLAlchemy's type. What SQLAlchemy prints lacks the zone, the sign and a second's digits."""
     if isinstance(given, str):
-        return given
+        return str.__str__(given)
     if not hasattr(given, "coerce_compared_value"):
         raise ValueError(f'dtype takes SQLAlchemy\'s types, or names such as "varchar(20)", not {given!r}')
     given = given() if isinstance(given, type) else given

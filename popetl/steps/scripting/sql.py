@@ -12,9 +12,9 @@ from popetl.sqltext.splitter import Splitter, Statement
 
 # Other braces stay, as in PostgreSQL's '{{1,2},{3,4}}'.
 _TEMPLATE = re.compile(r"\{\{-?\s*(ref|source)\s*\(([^{}]*)\)\s*-?\}\}")
-_QUERY = re.compile(r"(?i)[\s(]*(?:select|with|values|table|from)\b")
+_QUERY = re.compile(r"(?i)[\s(]*(?:select|with|values|table|from|(?:un)?pivot)\b")
 _CHANGE = re.compile(r"(?i)(?<![\w.])(?:into|delete\s+from|(?<!for )(?<!key )update)\b")
-_OTHER_ROWS = re.compile(r"(?is)\s*(?:show|explain|describe|desc|pragma(?!.*=))\b|.*\breturning\b")
+_OTHER_ROWS = re.compile(r"(?is)\s*(?:show|explain|describe|desc|summarize|pragma(?!.*=))\b|.*\breturning\b")
 
 
 def filled(sql: str, table_for: Callable[[str, tuple[str, ...]], str]) -> str:

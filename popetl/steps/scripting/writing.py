@@ -24,7 +24,14 @@ from popetl.steps.loader.retrying import load_step
 # A load names cures for a mapping, and these rows have none.
 _CURES = {
     "run popetl map( to add it)?": "alter the table",
+    ' with "sttappend"': "",
     r'ask for "f": "round\((\d+)\)"': r"call .round(\1) first",
+    '"f": "to_zone[^"]*"': ".dt.tz_convert(None)",
+    '"f": "assume_zone[^"]*"': ".dt.tz_localize('UTC')",
+    '"f": "fDFile[^"]*"': ".dt.date",
+    '"f": "rtrim[^"]*"': ".str.rstrip()",
+    '"f": "(fClob|null_if)[^"]*"': ".replace('', None)",
+    '"f": "fNull[^"]*"': ".fillna(default)",
 }
 
 
