@@ -112,6 +112,6 @@ def _report(command: str, outcome: Any, *, as_json: bool, dry_run: bool) -> Any:
     done = sum(step.status == "success" for step in outcome.steps)
     if command == "validate":
         log.info("%d of %d step(s) are valid", done, len(outcome.steps))
-    elif not dry_run and command != "_copy":  # which has a summary of its own
+    elif not dry_run and command not in ("_copy", "discover"):  # which say it themselves
         log.info("%d of %d step(s) done", done, len(outcome.steps))
     return outcome.to_dict()

@@ -55,7 +55,7 @@ def _stored(written: str) -> tuple[dict[str, Any], str]:
     options = {key.lower(): _typed(key, unquote(value)) for key, value in re.findall(r"([^&=]+)=([^&]*)", query)}
     local, is_remote = Path(os.path.expanduser(path)), path.lower().startswith("s3://")
     is_there = not is_remote and os.path.exists(local)
-    if not path.strip() or (_LIKE_A_LOGIN.search(path) and not (is_remote or is_there)):
+    if path.strip() in ("", "-") or (_LIKE_A_LOGIN.search(path) and not (is_remote or is_there)):
         raise ValueError(f"it must be {_FORMS}")
     folder, name = posixpath.split(path)
     ending = Path(name).suffix.lower()

@@ -80,6 +80,17 @@ def test_a_second_copy_replaces_rows_that_refer_to_each_other(shop, db):
     assert db.count("city") == 0
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("changed", [["country"], ["city"], ["city", "country"]], ids="+".join)
+def test_foreign_keys_follow_a_table_that_is_made_anew(shop, db, changed):
+    cli("copy", shop, db, "--table", "c*")
+    change(shop)
+    shop.run(*(f"ALTER TABLE {table} ADD COLUMN more integer" for table in changed))
+    cli("copy", shop, db, "--table", "c*", "--verify")
+    assert (db.all("city"), db.all("country")) == (shop.all("city"), shop.all("country"))
+    assert foreign_keys(db) == {("city", "country", "country", "code")}
+
+
 def test_keys_and_indexes_come_after_the_rows(shop, postgres):
     sent = cli("copy", shop, postgres, "--table", "c*", "-v").err
     marks = (
@@ -153,7 +164,7 @@ def test_one_table_that_fails_leaves_the_others_whole(shop, postgres):
     outcome = cli("copy", shop, postgres, code=1)
     assert "'nobody'" in outcome.err
     assert "tables that failed: team" in outcome.out
-    assert "use a project: popetl init" in outcome.out
+    assert "give the table a step: popetl init" in outcome.err
     assert foreign_keys(postgres) == {key for key in KEYS if "team" not in key}
 
 
@@ -275,6 +286,7 @@ def test_a_bucket(shop, bucket):
     assert bucket.options["secret_key"] not in said
 
 
+@pytest.mark.thorough
 def test_duckdb_gets_the_keys_that_it_can_have(shop):
     for _ in range(2):
         result = cli("copy", shop, "dw.duckdb", "--verify", "--json").json
@@ -284,6 +296,14 @@ def test_duckdb_gets_the_keys_that_it_can_have(shop):
         assert ("city",) in made
         assert len(made) + len(result["not_copied"]["foreign keys"]) == len(KEYS)
         change(shop)
+
+
+def test_a_unique_index_in_duckdb_survives_a_second_copy(shop):
+    for _ in range(2):
+        cli("copy", shop, "dw.duckdb", "--table", "country")
+    with closing(Duckdb("duckdb:///dw.duckdb")) as dw:
+        assert dw.all("country") == shop.all("country")
+        assert dw.rows("SELECT is_unique FROM duckdb_indexes()") == [(True,)]
 
 
 def test_the_source_is_not_the_target(db):
@@ -302,6 +322,7 @@ def test_the_source_is_not_the_target(db):
         ([".", "b.db"], "a.csv and a.jsonl would both become a; pick one with --table"),
         ([".", "b.csv"], "can hold one table"),
         ([".", "b.db", "--table", "b*"], "matches no table"),
+        (["a.csv", "-"], "must be a URL"),
         (["dump.sql", "b.db"], "is a script"),
         (["a.csv", "b.xyz"], "tells no format"),
         (["a.csv?delimeter=;", "b.db"], "did you mean 'delimiter'?"),

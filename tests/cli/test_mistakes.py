@@ -104,6 +104,10 @@ def test_on_the_command_line(typed, cure):
     assert_helpful(f"error: {message}", cure)
 
 
+def test_a_file_for_a_project(work):
+    assert_helpful(work.fails("run", "-c", work.folder / "popetl.json", code=2), "is a file; name its folder")
+
+
 def test_a_missing_driver(work, monkeypatch):
     monkeypatch.setattr("popetl.connectors.find_spec", lambda name: None)
     connection("postgresql://me:hunter2@db/dw")(work)
@@ -121,6 +125,10 @@ def server(request, new_database, admin):
     database.guest = database.url_for(user, "right-one")
     yield database
     database.run("DROP TABLE orders", f"DROP USER {user}")
+
+
+def test_an_option_that_the_driver_lacks(postgres):
+    assert_helpful(cli("copy", f"{postgres.url}?schema=raw", postgres, code=1).err, "schema", "remove it from the URL")
 
 
 def test_on_a_server(work, sqlite, server):

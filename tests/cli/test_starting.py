@@ -115,6 +115,15 @@ def test_no_proposal_misses_an_update(work, sqlite, postgres):
     assert [postgres.all(table, "id, v") for table in tables] == [[(1, "new"), (2, "old")]] * len(tables)
 
 
+def test_a_table_that_cannot_be_read_leaves_no_file(work, sqlite):
+    work.write("in/good.csv", "a\n1\n")
+    work.write("in/void.csv", "")
+    outcome = work.connect(files={"type": "file", "folder": "in"}).cli("discover", "files", "sqlite", code=1)
+    assert "void.csv is empty" in outcome.err
+    assert outcome.out == "No file was written; mend the tables that failed, or pick the others with --table\n"
+    assert list(discovered(work, "files", "sqlite", "--table", "good")) == ["good"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -41,7 +41,8 @@ def test_a_password_works_in_every_form_and_appears_nowhere(account, work, monke
         (f"{db.kind}://{user}:{PASSWORD}@127.0.0.1:port/db", 2),
         (f"{db.kind}:/{user}:{PASSWORD}@127.0.0.1/db", 2),
     ]
-    for form, code in forms:
+    for at, (form, code) in enumerate(forms):
+        work.settings["processes"] = 1 if at else 2
         outcome = (
             work.connect(dw=form).steps(STEP).cli("run", "-v", "--json", "--log-file", work.folder / "log", code=code)
         )

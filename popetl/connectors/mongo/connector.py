@@ -18,7 +18,7 @@ from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.errors import ConnectionLost, Denied, Interrupted, StepError, Unreachable
 
 _DEFAULTS = {"appname": "popetl", "serverselectiontimeoutms": 3000}
-_UNAUTHORIZED = 13
+_UNAUTHORIZED, _AUTHENTICATION_FAILED = 13, 18
 # A cursor was lost with its server or its collection; a write conflict; a lock's timeout.
 _PASSING_CODES = (43, 175, 237, 112, 24)
 
@@ -39,8 +39,11 @@ class MongoConnector(Connector):
                 self._connect()
             except (errors.PyMongoError, ValueError, TypeError, OSError) as error:
                 self.close()
-                kind = Unreachable if isinstance(error, errors.ConnectionFailure) else StepError
-                raise kind(f"cannot connect to {self.connection.name!r}: {_message(error)}") from None
+                said = f"cannot connect to {self.connection.name!r}: {_message(error)}"
+                if isinstance(error, errors.ConnectionFailure):
+                    raise Unreachable(f"{said}; check its host and port, and that the server runs") from None
+                is_login = getattr(error, "code", None) == _AUTHENTICATION_FAILED
+                raise StepError(said + "; check its user, password and authSource" * is_login) from None
         assert self._client is not None
         return self._client
 

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from popetl.model.errors import ConfigError
+from popetl.model.errors import ConfigError, RunFailed
 from popetl.model.results import StepResult
 from popetl.model.schema import Schema
-from popetl.run.starting.example import shown, write_new
+from popetl.run.starting.newfiles import shown, write_new
+from popetl.run.starting.ordering import parents_first, perform_all
 from popetl.run.starting.proposing import Proposal, propose
-from popetl.run.starting.survey import Survey, parents_first, perform_all
+from popetl.run.starting.survey import Survey
 from popetl.spec.addresses import Address
 from popetl.spec.checking import Problems
 from popetl.spec.endpoints import find_connection
@@ -39,7 +41,11 @@ def discover(source: str, target: str, patterns: Sequence[str], context: RunCont
             merges = pair.target.connection.type != "file"
             found[pair] = opened.schema(), propose(opened, reading, merges=merges) if incremental else None
 
-    perform_all([(pair.name, partial(describe, pair)) for pair in pairs], context)
+    try:
+        perform_all([(pair.name, partial(describe, pair)) for pair in pairs], context)
+    except RunFailed:
+        context.say("No file was written; mend the tables that failed, or pick the others with --table")
+        raise
     order = parents_first(parents)
     names = dict(zip(order, _free_names(order, context), strict=True))
     steps = [_step(pair, names[pair], [names[p] for p in first], *found[pair]) for pair, first in order.items()]
@@ -82,17 +88,18 @@ def _unmapped(pairs: Sequence[Pair], context: RunContext) -> list[Pair]:
 def _free_names(pairs: Iterable[Pair], context: RunContext) -> Iterator[str]:
     taken = {step.name.casefold() for step in context.project.steps}
     for pair in pairs:
-        names = (f"{pair.name}_{number}" if number > 1 else pair.name for number in count(1))
-        taken.add((name := next(name for name in names if name.casefold() not in taken)).casefold())
+        name = next(name for name in _numbered(pair.name) if name.casefold() not in taken)
+        taken.add(name.casefold())
         yield name
 
 
 def _free_path(folder: Path, source: Address, target: Address) -> Path:
-    stem = "".join(
-        c if c.isalnum() or c == "-" else "_" for c in f"{source.connection.name}_to_{target.connection.name}"
-    )
-    paths = (folder / (f"{stem}_{number}.json" if number > 1 else f"{stem}.json") for number in count(1))
-    return next(path for path in paths if not os.path.lexists(path))
+    stem = re.sub(r"[^\w-]", "_", f"{source.connection.name}_to_{target.connection.name}")
+    return next(path for name in _numbered(stem) if not os.path.lexists(path := folder / f"{name}.json"))
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return (f"{name}_{number}" if number > 1 else name for number in count(1))
 
 
 def _step(pair: Pair, name: str, parents: list[str], schema: Schema, proposal: Proposal | None) -> dict[str, Any]:

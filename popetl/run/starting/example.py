@@ -7,13 +7,13 @@ import logging
 import os
 import shlex
 import sqlite3
-from collections.abc import Mapping
 from contextlib import closing
 from glob import escape
 from pathlib import Path
 from typing import Any
 
 from popetl.model.errors import ConfigError
+from popetl.run.starting.newfiles import shown, write_new
 from popetl.spec.settings import SETTINGS_FILE
 
 log = logging.getLogger("popetl")
@@ -90,22 +90,3 @@ def _shop() -> bytes:
     with closing(sqlite3.connect(":memory:")) as database:
         database.executescript(_SHOP)
         return database.serialize()
-
-
-def write_new(folder: Path, files: Mapping[str, bytes]) -> None:
-    """All of them or none, and never over another."""
-    written: list[Path] = []
-    try:
-        for name, content in files.items():
-            (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with path.open("xb") as file:
-                written.append(path)
-                file.write(content)
-    except OSError as error:
-        for path in written:
-            path.unlink()
-        raise ConfigError(f"cannot write {error.filename or folder}: {error.strerror}; name another folder") from None
-
-
-def shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -4,28 +4,23 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import TypeVar
 
 from popetl.connectors import connector_for, system_of
 from popetl.connectors.base.inventory import Relation
 from popetl.connectors.file.inventory import table_name
 from popetl.model.endpoints import Endpoint
-from popetl.model.errors import ConfigError, RunFailed
+from popetl.model.errors import ConfigError
 from popetl.model.results import StepResult
 from popetl.model.schema import suggest
-from popetl.run.graph import Node
-from popetl.run.scheduler import Action, Scheduler
+from popetl.run.starting.ordering import perform_all
 from popetl.spec.addresses import Address
 from popetl.spec.checking import Problems
-from popetl.spec.steps import Step
 from popetl.steps.context import RunContext
 from popetl.steps.copying.pairs import Pair
 
-Item = TypeVar("Item")
 _GLOB = re.compile(r"[*?]")
 
 
@@ -113,24 +108,6 @@ class Survey:
             for end in (pair.source, pair.target):
                 with problems.at(end.connection.name):
                     system_of(end.connection.type).check_options(end.object, end.options)
-
-
-def perform_all(actions: Iterable[tuple[str, Action]], context: RunContext) -> None:
-    """As steps of these names, so that they fail and stop as steps do."""
-    nodes = {Node(Step(name=name)): action for name, action in actions}
-    if not (result := Scheduler(list(nodes), nodes, context).run()).ok:
-        raise RunFailed(result)
-
-
-def parents_first(parents: Mapping[Item, Iterable[Item]]) -> dict[Item, list[Item]]:
-    """In that order, each with the parents that come before it. One link of each cycle is dropped."""
-    graph = {child: [one for one in dict.fromkeys(own) if one != child] for child, own in parents.items()}
-    while True:
-        try:
-            return {child: graph[child] for child in TopologicalSorter(graph).static_order()}
-        except CycleError as error:
-            parent, child = error.args[1][:2]
-            graph[child].remove(parent)
 
 
 def _matching(pattern: str, relations: Sequence[Relation]) -> list[Relation]:

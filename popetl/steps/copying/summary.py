@@ -97,6 +97,4 @@ def summary(copies: Sequence[TableCopy], result: CopyResult, *, verified: bool) 
         lines += (f"{step.name} differed, so {note}" for note in notes if note.startswith("the old table"))
     lines += ["Not carried over:"] * bool(result.not_copied)
     lines += (f"  {kind}: {', '.join(names)}" for kind, names in result.not_copied.items())
-    if len(loaded) < len(copies):
-        lines.append("To change values or set bad rows aside, use a project: popetl init, then popetl discover")
     return "\n".join(lines)
