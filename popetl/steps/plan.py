@@ -116,11 +116,3 @@ def unambiguous(column: Column) -> Column:
     if column.ambiguity:
         raise StepError(f"the column {column.name!r} {column.ambiguity}")
     return column
-
-
-def __getattr__(name):  # type: ignore  # SHIM
-    if name != "Planner":
-        raise AttributeError(name)
-    from popetl.steps.planner import Planner
-
-    return Planner

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 
+from popetl.connectors.base import Write
 from popetl.connectors.duckdb.catalog import NAME, DuckdbCatalog
 from popetl.connectors.filelock import locked
 from popetl.connectors.sql.table import SqlTable, without_keys
@@ -28,6 +29,12 @@ class DuckdbTable(SqlTable):
         # DuckDB itself keeps other processes out of the file, but not another run in this one.
         database = Path(self.connector.connection.database or "")
         return locked(database.with_name(f".{database.name}.{self.digest[:12]}.lock"), self.label)
+
+    def open_transaction(self, write: Write) -> None:
+        super().open_transaction(write)
+        # DuckDB 1.5 loads a unique index at the first INSERT, and would miss a DELETE that came before.
+        name = self.dialect.quote(write.columns[0].name)
+        self.connector.execute(f"INSERT INTO {self.quoted} ({name}) SELECT {name} FROM {self.quoted} LIMIT 0")
 
     def stage_preparation(self, stage: TableName, keys: Sequence[Column]) -> list[str]:
         return []  # its joins use no index

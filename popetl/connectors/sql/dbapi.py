@@ -12,7 +12,7 @@ from popetl.connectors.base import Batch, Writer
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.connectors.sql.rows import flat_blocks
 from popetl.dialects.sql import TableName
-from popetl.model.errors import ConnectionLost, Misfit, StepError
+from popetl.model.errors import ConnectionLost, Misfit, StepError, in_column
 from popetl.model.schema import Column
 from popetl.model.types import MOMENTS, NUMBERS, Kind
 from popetl.values.text import to_text
@@ -78,10 +78,8 @@ class RowWriter(Writer):
     def encode(self, data: pa.RecordBatch) -> list[tuple[Any, ...]]:
         values = []
         for array, column in zip(data, self.columns, strict=True):
-            try:
+            with in_column(column.name):
                 values.append(self.bound(array, column).to_pylist())
-            except Misfit as misfit:
-                raise Misfit(misfit.row, misfit.reason, column.name) from None
         return list(zip(*values, strict=True))
 
     def send(self, rows: Sequence[tuple[Any, ...]]) -> None:
