@@ -92,8 +92,9 @@ def exact_array(values: Sequence[Any], data_type: DataType, nullable: bool = Tru
 def inferred_type(values: Sequence[Any], known: DataType = types.UNKNOWN) -> DataType:
     """The type that holds these values and those of `known`. Raises Misfit for a value that no one type does."""
     classes = set(map(type, values)) - {NoneType}
-    if len(classes) == 1 and (cls := classes.pop()) in (bool, float, str, bytes, date) and known == _TYPES[cls]:
-        return known
+    is_plain = len(classes) == 1 and (cls := classes.pop()) in (bool, float, str, bytes, date)
+    if is_plain and known in (types.UNKNOWN, _TYPES[cls]):
+        return _TYPES[cls]
 
     def widen(value: Any) -> None:
         nonlocal known
