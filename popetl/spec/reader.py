@@ -16,12 +16,14 @@ from popetl.spec.mappings import MappingReader, exec_step
 from popetl.spec.scripts import read_items
 from popetl.spec.settings import SETTINGS_FILE, read_settings
 from popetl.spec.steps import MappingFile, ProjectSpec, Settings
+from popetl.usercode.hiding import looking_for_code
 
 
 def project_folder(given: str | os.PathLike[str] | None) -> Path:
     return Path(os.environ.get("POPETL_CONFIG") or "configs" if given is None else given).expanduser().resolve()
 
 
+@looking_for_code()
 def read_project(
     folder: Path,
     settings: Mapping[str, Any],

@@ -112,9 +112,14 @@ def _as_long_as(given: pa.Array, result: Any) -> pa.Array:
 
 
 def _array(values: list[Any], data_type: DataType) -> pa.Array:
-    """Told the type, Arrow would turn 1.5 into 1."""
-    if len(set(map(type, values)) - {type(None)}) > 1 or arrow_type(data_type) == pa.string():
-        return pa.array([value if value is None or isinstance(value, str) else str(value) for value in values])
+    """Told the type, Arrow would turn 1.5 into 1. It would also cut the nanoseconds of pandas' Timestamp."""
+    classes = set(map(type, values))
+    nulls = {cls for cls in classes if cls.__name__ in ("NoneType", "NAType", "NaTType")}
+    has_pandas = any(cls.__module__.startswith("pandas") for cls in classes)
+    if len(classes - nulls) > 1 or has_pandas or arrow_type(data_type) == pa.string():
+        return pa.array(
+            [None if type(v) in nulls else v if isinstance(v, str) else str(v) for v in values], pa.string()
+        )
     return pa.array(values)
 
 

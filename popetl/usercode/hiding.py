@@ -7,12 +7,15 @@ once, and would then misread pandas' values. So `show_pandas` must come while th
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 
 class _Finder:
+    is_unsure = False
+
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
+        if name == "pandas" and not self.is_unsure:
             raise ModuleNotFoundError("No module named 'pandas'", name=name)
 
 
@@ -26,6 +29,16 @@ def hide_pandas() -> None:
 def show_pandas() -> None:
     with suppress(ValueError):
         sys.meta_path.remove(_FINDER)
+
+
+@contextmanager
+def looking_for_code() -> Iterator[None]:
+    """Checking one step may make Arrow look for pandas, before a later step turns out to need it."""
+    _FINDER.is_unsure = True
+    try:
+        yield
+    finally:
+        _FINDER.is_unsure = False
 
 
 def is_pandas_hidden() -> bool:

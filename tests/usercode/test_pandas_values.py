@@ -1,0 +1,50 @@
+"""In a process of its own, where pandas is hidden from Arrow unless the project has Python code."""
+
+import pytest
+
+CODE = """
+from datetime import datetime
+import pandas as pd
+import popetl
+
+FINE = pd.Timestamp("2024-01-01 00:00:00.123456789")
+VALUES = {1: FINE.floor("us"), 2: pd.NaT, 3: pd.NA, 4: FINE}
+
+def frame():
+    at = pd.Series([FINE, pd.NaT])
+    yield pd.DataFrame({"at": at, "zoned": at.dt.floor("s").dt.tz_localize("Asia/Tokyo"),
+                        "n": pd.array([2**62 + 1, pd.NA]), "f": [1.5, float("nan")]})
+
+@popetl.transform(outputs=["at"])
+def moment(id: int) -> datetime:
+    return VALUES.get(id)
+
+popetl.register_function("moment", lambda id: VALUES.get(int(id)), returns="timestamp")
+popetl.register_function("spelled", lambda id: VALUES.get(int(id)))
+"""
+WHOLE, FINE = "2024-01-01 00:00:00.123456", "2024-01-01 00:00:00.123456789"
+
+
+def test_a_dataframe_arrives_after_a_step_whose_check_uses_arrow(work, sqlite):
+    work.write("own.py", CODE)
+    work.write("in.csv", "v\nx\n")
+    first = {"source": ["file", "in.csv"], "target": ["sqlite", "first"], "stt": {"v": {"f": "null_if('x')"}}}
+    work.steps(first, {"source": ["python", "own.py:frame"], "target": ["sqlite", "t"]}).process("load")
+    assert set(sqlite.all("t")) == {(FINE, "2023-12-31 15:00:00+00:00", 2**62 + 1, 1.5), (None,) * 4}
+
+
+@pytest.mark.parametrize("kind", ["transform", "function"])
+def test_workers_make_nat_and_na_null_and_cut_no_nanoseconds(work, sqlite, small_slices, kind):
+    work.write("own.py", CODE)
+    work.write("in.csv", "id\n" + "".join(f"{n}\n" for n in range(1, 400)))
+    step = {"source": ["file", "in.csv"], "target": ["sqlite", "t"], "on_error": "reject"}
+    if kind == "transform":
+        work.steps({**step, "transform": "own.py:moment"})
+    else:
+        work.settings["functions"] = ["own.py"]
+        entries = {"id": {}, "at": {"s": "id", "f": "moment()"}, "spelled": {"s": "id", "f": "spelled()"}}
+        work.steps({**step, "stt": entries})
+    assert "finer fraction of a second" in work.process("load", "--processes", 2).err
+    rows = sqlite.all("t")
+    assert [row[0] for row in rows] == [1, 2, 3, *range(5, 400)]
+    assert [set(row[1:]) for row in rows[:3]] == [{WHOLE}, {None}, {None}]
