@@ -141,3 +141,22 @@ def test_batches_that_share_a_statement_all_arrive_and_a_refused_row_is_named(ki
     lines[3900] = lines[3900].replace(",1,", ",7,")
     assert "line 3902 of in.csv" in from_csv(work, "\n".join(["id,amount,day,note", *lines])).fails("load")
     assert db.count("t") == 4000
+
+
+def test_a_trickle_of_rows_does_not_put_off_a_stop(postgres, work):
+    work.write(
+        "own.py",
+        "import os, time, popetl\n"
+        "@popetl.transform(outputs=[])\n"
+        "def slowly(id: int) -> None:\n"
+        "    print('row', id)\n"
+        "    if id == 2: os.kill(os.getpid(), 15)\n"
+        "    time.sleep(0.1)\n",
+    )
+    for n in range(80):
+        work.write(f"in/{n:02}.csv", f"id\n{n}\n")
+    postgres.make("t", "id int", [(-1,)])
+    work.steps({"source": ["file", "in/*.csv"], "target": ["postgres", "t"], "transform": "own.py:slowly"})
+    printed = work.process("load", "--processes", 1, code=143).text
+    assert "row 2" in printed and "row 79" not in printed
+    assert postgres.all("t") == [(-1,)]

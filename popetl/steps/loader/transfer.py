@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 from popetl.connectors import connector_for
@@ -23,7 +24,8 @@ from popetl.steps.rejecting import rejects_in, require_few
 from popetl.steps.transforming.chain import NO_TRANSFORMS, Transforms
 from popetl.steps.transforming.running import mapped
 
-_TOGETHER_BYTES = 10 << 20
+# Progress, Ctrl-C and the limit on rejects are looked at only between statements.
+_TOGETHER_BYTES, _TOGETHER_SECONDS = 10 << 20, 0.5
 
 
 @dataclass
@@ -104,11 +106,11 @@ class Transfer:
         taken, failures = [first], list[BaseException]()
 
         def encoded() -> Iterator[Any]:
-            held = 0
+            held, end = 0, monotonic() + _TOGETHER_SECONDS
             while batch := (moved := taken[-1]).batch:
                 yield moved.encoded
                 moved.encoded = None
-                if (held := held + batch.data.get_total_buffer_size()) > _TOGETHER_BYTES:
+                if (held := held + batch.data.get_total_buffer_size()) > _TOGETHER_BYTES or monotonic() > end:
                     return
                 try:
                     taken.append(next(stream, Moved()))
