@@ -34,7 +34,7 @@ class StableId:
         return list(dict.fromkeys(column for field, _ in self.parts for column in field.inputs))
 
     def evaluate(self, data: pa.RecordBatch) -> pa.Array:
-        from popetl.steps.verify.digests import queried
+        from popetl.steps.querying import queried
 
         texts = []
         for field, meant in self.parts:

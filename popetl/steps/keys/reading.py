@@ -29,7 +29,7 @@ def values_of(
     endpoint: Endpoint, columns: Sequence[Column], context: RunContext, spans: Sequence[Span] = ()
 ) -> Generator[list[tuple[pa.Array, DataType]], None, None]:
     """Batch by batch, each column with the type that it comes as."""
-    from popetl.steps.verify.reading import ReadBack
+    from popetl.steps.readback import ReadBack
 
     with context.connected(endpoint.connection) as connector:
         filled = with_params(endpoint, context.params, connector.lexicon)

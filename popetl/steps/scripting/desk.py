@@ -167,7 +167,7 @@ class Desk:
 
     @contextmanager
     def _read_back(self, step: MappingStep, connector: Connector) -> Iterator[Rows]:
-        from popetl.steps.verify.reading import ReadBack
+        from popetl.steps.readback import ReadBack
 
         with closing(ReadBack(connector, replace(step.final, where=""), keeps_rows=step.accumulates)) as stored:
             yield stored.rows(())

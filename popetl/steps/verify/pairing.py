@@ -11,7 +11,7 @@ from popetl.connectors.base import Source
 from popetl.model import types
 from popetl.model.modes import VALID_TO, Span
 from popetl.model.schema import Column, Schema
-from popetl.model.types import NUMBERS
+from popetl.model.types import NUMBERS, Kind
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.converting import Outlet
@@ -21,11 +21,11 @@ from popetl.steps.loader.fitting import Fit
 from popetl.steps.loader.partition import Periods
 from popetl.steps.loader.placing import Place
 from popetl.steps.plan import Field, Plan
+from popetl.steps.readback import ReadBack
 from popetl.steps.structure import defined_schema, definition_of, empty_source, require_known_columns
 from popetl.steps.transforming.planning import planner_for
 from popetl.steps.verify.digests import Digester
-from popetl.steps.verify.forms import forms_for
-from popetl.steps.verify.reading import ReadBack
+from popetl.steps.verify.forms import Form, forms_for
 from popetl.steps.verify.scans import Scan
 from popetl.steps.verify.sides import Side, Unnarrowed
 from popetl.steps.verify.tally import Keeps, Rules
@@ -118,7 +118,7 @@ class Pairing:
         theirs, own = {}, {}
         for name, field in self._fields.items():
             forms = forms_for(field.chain.type, field.declared, self._stored(name).type)
-            theirs[name], own[name] = self._held.adapted(*forms)
+            theirs[name], own[name] = _adapted(*forms, self._held)
         mapped = Unnarrowed(str(step.source), self._outlets(), plan.schema.primary_key)
         copies = [Outlet(Field(name, Chain(types.TEXT), read.get(name)), ()) for name in self._fields]
         copied = Unnarrowed(str(step.final), [*copies, _COUNTER])
@@ -191,3 +191,10 @@ def _changing(step: MappingStep, fields: Sequence[Field]) -> set[str]:
         if field.template and names.intersection(field.template.columns):
             names.add(field.name)
     return names
+
+
+def _adapted(source: Form, target: Form, held: ReadBack) -> tuple[Form, Form]:
+    """For what a file's format does to values on purpose."""
+    if held.is_json:
+        return replace(source, parses_json=True, drops_json_null=True), replace(target, parses_json=True)
+    return replace(source, escapes_formulas=held.escapes_formulas and target.own.kind is Kind.TEXT), target

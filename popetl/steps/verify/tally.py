@@ -7,7 +7,8 @@ from enum import Enum
 
 import pyarrow as pa
 
-from popetl.steps.verify.digests import Digester, queried
+from popetl.steps.querying import queried
+from popetl.steps.verify.digests import Digester
 
 # Rows that are shown.
 SHOWN = 10

@@ -15,7 +15,6 @@ from popetl.model.modes import Span
 from popetl.model.schema import Column, Schema, match_name
 from popetl.model.types import MOMENTS, NUMBERS, DataType, Kind
 from popetl.steps.structure import NoRows
-from popetl.steps.verify.forms import Form
 
 
 class ReadBack:
@@ -33,13 +32,13 @@ class ReadBack:
             raise type(error)(str(error).replace(f"the source {endpoint}", f"the target {endpoint}")) from None
 
     @property
-    def _is_json(self) -> bool:
+    def is_json(self) -> bool:
         return self._file is not None and self._file.format.startswith("json")
 
     def structure(self) -> Schema:
         """Of a file. Where no row names a column, it may have any."""
         schema = self._source.schema()
-        return Schema((), is_open=True) if self._is_json or not schema.columns else schema
+        return Schema((), is_open=True) if self.is_json or not schema.columns else schema
 
     def columns(self, stored: Sequence[Column]) -> dict[str, Column]:
         """What to read for each, by its name. One that no document has is left out."""
@@ -50,7 +49,7 @@ class ReadBack:
         return {
             # Unless it is told, a JSON file takes the quotes off a document that is one string.
             column.name: replace(schema[name], type=types.JSON)
-            if self._is_json and column.type.kind is Kind.JSON
+            if self.is_json and column.type.kind is Kind.JSON
             else schema[name]
             for column, name in found.items()
         }
@@ -67,12 +66,9 @@ class ReadBack:
     def any_column(self) -> list[Column]:
         return list(self._source.schema().columns[:1])
 
-    def adapted(self, source: Form, target: Form) -> tuple[Form, Form]:
-        """For what a file's format does to values on purpose."""
-        if self._is_json:
-            return replace(source, parses_json=True, drops_json_null=True), replace(target, parses_json=True)
-        is_escaped = self._file is not None and self._file.format == "csv" and self._file.escape_formulas
-        return replace(source, escapes_formulas=is_escaped and target.own.kind is Kind.TEXT), target
+    @property
+    def escapes_formulas(self) -> bool:
+        return self._file is not None and self._file.format == "csv" and self._file.escape_formulas
 
     def rows(self, spans: Sequence[Span]) -> Source:
         source = self._source
