@@ -12,12 +12,12 @@ from popetl.model.errors import StepError
 from popetl.model.rejects import REJECTS_VERSION, Group
 
 STATE_VERSION = 1
-# Of a state that holds rejects, or seen inputs: a release that knows none would take them for damage, and advise
+# Of a state that holds rejects, or seen inputs or ids: a release that knows none would take them for damage, and advise
 # deleting it.
 _WITH_REJECTS, _WITH_INPUTS = 2, 3
 NEWEST_STATE_VERSION = _WITH_INPUTS
 # Left out where they are empty, so that the rest is just what the first release wrote.
-_LATER_KEYS = ("notes", "rejects", "seen")
+_LATER_KEYS = ("notes", "rejects", "seen", "ids")
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,12 @@ class TargetState:
     replaced_by: str = ""
     # Oldest first.
     rejects: tuple[Group, ...] = ()
+    # The "from" of each `id` that has made the rows' keys.
+    ids: tuple[str, ...] = ()
 
     @property
     def version(self) -> int:
-        if any(position.seen for position in self.positions):
+        if self.ids or any(position.seen for position in self.positions):
             return _WITH_INPUTS
         return _WITH_REJECTS if self.rejects else STATE_VERSION
 
@@ -93,7 +95,8 @@ class TargetState:
             if rejects := fields.get("rejects"):
                 require_known_version(f"the list of rejects in {place}", rejects["version"], REJECTS_VERSION)
                 fields["rejects"] = tuple(map(Group.from_dict, rejects["groups"]))
-            return cls(**{**fields, "positions": positions, "loads": tuple(fields["loads"])})
+            lists = {"positions": positions, "loads": tuple(fields["loads"]), "ids": tuple(fields.get("ids", ()))}
+            return cls(**{**fields, **lists})
         except (ValueError, TypeError, KeyError, AttributeError):
             raise StepError(f"{place} is damaged; restore it, or delete it and load with --full-refresh") from None
 

@@ -39,8 +39,10 @@ class Planner:
         dialect: Dialect,
         context: RunContext,
         parents: Mapping[str, Parent] | None = None,
+        made: frozenset[str] = frozenset(),
     ) -> None:
-        """`parents` are those of an earlier plan for this step, which need not be read again."""
+        """`parents` are those of an earlier plan, which need not be read again. Transforms have `made` some columns."""
+        self._made = made
         self._step = step
         self._source = source
         self._dialect = dialect
@@ -154,7 +156,9 @@ class Planner:
             else:
                 column = schema[self._feeds.column(name, entry.place)]
                 part = Field(column.name, Chain(column.type), column)
-                meant = types.TEXT if self._schema[column.name].type.kind is Kind.UNKNOWN else column.type
+                # A batch's 2.5 is 2.50 or 2.500 as text, by the other rows of the day.
+                is_text = self._schema[column.name].type.kind is Kind.UNKNOWN and column.name not in self._made
+                meant = types.TEXT if is_text else column.type
             if part.template or part.chain.volatile:
                 what = "is a template; name its columns" if part.template else "differs in every run"
                 raise StepError(f'{entry.place}: "id" cannot be made from {name!r}, which {what}')

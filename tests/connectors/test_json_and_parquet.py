@@ -57,3 +57,14 @@ def test_parquet_types_that_no_table_has(work, postgres):
     assert postgres.all("t") == [
         ((1 << 64) - 1, {"tags": ["a", None], "n": 1}, "x", "1970-01-01 00:00:00.000000001", datetime(2026, 1, 1), None)
     ]
+
+
+@pytest.mark.parametrize(
+    ("whole", "number", "expected"),
+    [(pa.int32(), 2**31 - 1, [0.1, 2147483647.0]), (pa.int64(), 2**53 + 1, ["0.1", str(2**53 + 1)])],
+)
+def test_files_of_integers_and_of_doubles_take_a_type_that_holds_both(work, sqlite, whole, number, expected):
+    for name, values in {"a": pa.array([number], whole), "b": pa.array([0.1])}.items():
+        parquet.write_table(pa.table({"n": values}), work.write(f"{name}.parquet", ""))
+    work.steps({"source": ["file", "*.parquet"], "target": ["sqlite", "t"]}).cli("run")
+    assert [(n, type(n)) for (n,) in sqlite.all("t")] == [(n, type(n)) for n in expected]

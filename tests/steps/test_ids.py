@@ -120,7 +120,7 @@ def test_a_bad_value_is_blamed_on_its_column_and_can_be_retried(sqlite, work):
 def test_a_wrong_id_is_explained(sqlite, work, keys, code, message):
     work.connect(db=sqlite).write("in.csv", "first,last\nAda,Lovelace\nAda,Byron\n")
     assert message in work.steps(PEOPLE | keys).fails("load", code=code)
-    assert sqlite.tables() == []
+    assert set(sqlite.tables()) <= {"_popetl_state"}
 
 
 def test_stored_ids_never_change(work):
@@ -144,3 +144,27 @@ def test_stored_ids_never_change(work):
     work.steps(*({**typed, "target": ["file", f"{n}.csv"], "id": {"from": [n]}} for n in pinned)).cli("load")
     made = {name: next(csv.DictReader(io.StringIO(work.read(f"{name}.csv"))))["id"] for name in pinned}
     assert made == {name: stored for name, (_, stored) in pinned.items()}
+
+
+def test_another_from_does_not_add_the_rows_again(sqlite, work):
+    people = {**PEOPLE, "target": ["sqlite", "t"]}
+
+    def made_from(*names):
+        return {**people, "id": {"from": names}}
+
+    work.write("in.csv", "first,last\nAda,Lovelace\n")
+    work.steps(people).cli("load")
+    assert "were made from [first, last]" in work.steps(made_from("last", "first")).cli("load", code=1).err
+    assert ids(sqlite) == [id_of("Ada", "Lovelace")]
+
+    work.write("in.csv", "given,last\nAda,Lovelace\n")
+    renamed = {**made_from("given", "last"), "sttappend": {"first": {"s": "given"}}}
+    work.steps(renamed).cli("load", "--full-refresh")
+    work.write("more.csv", "first,last\nAlan,Turing\n")
+    work.steps([renamed, {**made_from("last"), "source": ["file", "more.csv"]}]).cli("load")
+    work.cli("load")
+    assert ids(sqlite) == sorted([id_of("Ada", "Lovelace"), id_of("Turing")])
+
+    sqlite.run("DELETE FROM t")
+    work.steps({**renamed, "id": {"from": ["given"]}}).cli("load")
+    assert ids(sqlite) == [id_of("Ada")]

@@ -423,3 +423,86 @@ def test_wide_outputs_keep_memory_flat(work, sqlite):
     step(work, code, "n " + " ".join(map(str, range(3000))), stt={"size": {"c": "length(text)"}})
     assert work.peak_mib("load") < 400
     assert sqlite.rows("SELECT size, COUNT(*) FROM t GROUP BY 1") == [(200_000, 3000)]
+
+
+def test_a_tables_small_numbers_do_not_wrap_around_in_a_batch(work, postgres):
+    code = """
+        @transform(batch=True)
+        def f(batch):
+            return batch.append_column("square", pc.multiply(batch["n"], batch["n"]))
+    """
+    postgres.make("s", "n smallint PRIMARY KEY, m integer", [(30000, None), (-2, 7)])
+    step(work, code, source=("postgres", "s"), to="postgres").cli("run")
+    assert postgres.all("t") == [(-2, 7, 4), (30000, None, 900_000_000)]
+    assert (list(postgres.types("t").values()), postgres.primary_key("t")) == (["smallint", "integer", "bigint"], ["n"])
+
+
+@pytest.mark.parametrize("later", [[], ["steps.py:batches"], thorough(["steps.py:rows"])])
+def test_an_untouched_column_keeps_its_spelling_behind_a_batch(work, sqlite, later):
+    code = """
+        @transform(batch=True)
+        def f(batch):
+            return batch.append_column("large", pc.greater(batch["v"], 2))
+
+        @transform(batch=True)
+        def batches(batch):
+            return batch
+
+        @transform(outputs=["v"])
+        def rows(v: str) -> str:
+            return v
+    """
+    step(work, code, "v 2.5 1.25 10", ["steps.py:f", *later], sttappend={"v": {"t": "text"}}).cli("run")
+    assert sqlite.all("t") == [("1.25", 0), ("10", 1), ("2.5", 1)]
+
+
+def test_parameters_of_every_kind_are_fed(work, sqlite):
+    code = """
+        @transform(outputs=["seen"])
+        def f(a, lacking=5, b=0, /, *, c) -> str:
+            return f"{a} {lacking} {b} {c}"
+    """
+    step(work, code, "c,b,a 3,2,1").cli("load")
+    assert sqlite.all("t", "seen") == [("1 5 2 3",)]
+
+
+@pytest.mark.parametrize("code", [HALVE, HALVE_BATCH], ids=["row", "batch"])
+def test_an_exception_of_any_class_is_the_users(work, sqlite, code):
+    raising = code.replace("12 // n", "12 // check(n)").replace('12, batch["n"]', '12, check(batch["n"])')
+    check = """
+    def check(n):
+        if 0 in ([n] if isinstance(n, int) else n.to_pylist()):
+            raise GeneratorExit
+        return n
+    """
+    step(work, raising + check, "id,n 1,0 2,4", on_error="reject")
+    assert "raise GeneratorExit" in result(work).warnings[0]
+    assert sqlite.all("t") == [(2, 4, 3)]
+
+
+FILTER = """
+    @transform(batch=True)
+    def f(batch):
+        return batch.filter(pc.greater(batch["n"], 0))
+
+    @transform(outputs=["seen"])
+    def rows(v: str) -> str:
+        return v
+"""
+
+
+def test_a_str_parameter_gets_the_files_spelling_behind_a_filter(work, sqlite):
+    step(work, FILTER, "n,v 1,2.5 2,1.25 0,3", ["steps.py:f", "steps.py:rows"]).cli("run")
+    assert sqlite.all("t") == [(1, "2.5", "2.5"), (2, "1.25", "1.25")]
+
+
+def test_an_id_behind_a_filter_does_not_follow_the_other_rows(work, sqlite):
+    for lines in ("n,v 1,2.5 2,1.25", "n,v 1,2.5 2,1.25 3,1.125"):
+        step(work, FILTER, lines, stt={"n": {}}, id={"from": ["v"]}).cli("run")
+    assert sqlite.all("t", "n") == [(1,), (2,), (3,)]
+
+
+def test_text_keeps_its_spelling_through_two_filters_while_numbers_stay_numbers(work, sqlite):
+    texts = {"n": {"t": "text"}, "v": {"t": "text"}}
+    step(work, FILTER, "n,v 1,2.5 2,1.25 0,3", ["steps.py:f", "steps.py:f"], sttappend=texts).cli("run")
+    assert sqlite.all("t") == [("1", "2.5"), ("2", "1.25")]

@@ -31,6 +31,11 @@ def _source_parts(step: MappingStep, context: RunContext) -> tuple[str, str]:
     return f"{source.connection.name}:{name}", f" {hashlib.sha256(sql.encode()).hexdigest()[:16]}" if sql else ""
 
 
+def _id_parts(step: MappingStep) -> set[str]:
+    """The "from" of an id that it merges on."""
+    return {", ".join(entry.id_from).casefold() for entry in step.entries if entry.id_from and step.merge}
+
+
 class Memory:
     def __init__(
         self, step: MappingStep, target: Target, stored: TargetState | None, context: RunContext, *, exists: bool
@@ -48,7 +53,7 @@ class Memory:
         adds = step.append or context.append or step.inc is not None
         self.replaces = not step.merge and (not self._is_fresh if context.full_refresh else not adds)
         self._replaces_all = self.replaces and not step.final.where and (context.full_refresh or not step.has_window)
-        matters = self._is_needed or step.seq is not None or bool(state.positions)
+        matters = self._is_needed or step.seq is not None or bool(state.positions or state.ids)
         self._is_empty = not exists or (matters and not target.has_rows())
         if self._replaces_all or (self._is_empty and not (exists and target.has_rows(anywhere=True))):
             self._state = TargetState(appended=state.appended, loads=state.loads)
@@ -64,6 +69,19 @@ class Memory:
         self._siblings = {"".join(_source_parts(other, context)) for other in self._others if other.inc}
         self._own = self._find_own() if step.inc else None
         self.inputs: Inputs | None = None
+        self._ids = self._checked_ids()
+
+    def _checked_ids(self) -> tuple[str, ...]:
+        """Steps that feed one table may each have their own."""
+        step, own, known = self._step, _id_parts(self._step), set(self._state.ids)
+        gone = known.difference(own, *map(_id_parts, self._others))
+        keeps_old_rows = step.merge and not (step.merge.delete_missing or self._is_empty)
+        if gone and own - known and keeps_old_rows and not self._context.full_refresh:
+            raise StepError(
+                f"the ids in {step.final} were made from [{min(gone)}], so with [{min(own)}] its rows would be added "
+                "again. Empty the table first; if the columns have only been renamed, load once with --full-refresh"
+            )
+        return tuple(sorted(known - gone | own if own else known))
 
     def _find_own(self) -> Position | None:
         """A step that has a name of its own keeps its position when its source moves, if its SQL is the same."""
@@ -119,7 +137,7 @@ class Memory:
         keeps_numbers = self._step.seq is not None and not self._replaces_all
         if self._stored is not None or (adds and self._step in self._context.receipts):
             return True
-        return isinstance(self._target, Table) and (adds or keeps_numbers)
+        return isinstance(self._target, Table) and (adds or keeps_numbers or bool(self._ids))
 
     def prepare(self, warn: Callable[[str], None]) -> None:
         """Makes the place for the state, if this load has any to keep."""
@@ -130,7 +148,9 @@ class Memory:
         except Denied as error:
             if self._is_needed:
                 raise
-            warn(f"{error}. The load goes on, but map will not know that this table accumulates")
+            lost = "map will not know that this table accumulates"
+            lost = 'another "from" for its id will not be noticed' if self._ids else lost
+            warn(f"{error}. The load goes on, but {lost}")
             self._is_kept = False
 
     def after(
@@ -149,6 +169,7 @@ class Memory:
             loads=(*state.loads, load_id)[-_LOADS_KEPT:],
             replaced_by=self._mark if self.replaces or self._is_empty or self._is_fresh else state.replaced_by,
             rejects=rejects,
+            ids=self._ids,
         )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from popetl.connectors.base import Source
 from popetl.dialects.base import Dialect
 from popetl.dialects.capacity import holds
 from popetl.model import types
+from popetl.model.errors import StepError
 from popetl.model.schema import Column, Schema
 from popetl.model.types import Kind
 from popetl.spec.steps import Entry, MappingStep
@@ -20,7 +22,7 @@ from popetl.steps.planner import Planner
 from popetl.steps.structure import Nameless
 
 if TYPE_CHECKING:
-    from popetl.steps.transforming.view import Bounds, Hints
+    from popetl.steps.transforming.view import Bounds, Hints, View
 
 
 def planner_for(
@@ -50,16 +52,15 @@ class _TransformPlanner(Planner):
         self._context = context
 
     def plan(self, existing: Schema | None = None) -> Plan:
-        from popetl.steps.transforming.view import View
-
         step = self._step
         assert step.source is not None
         with self._explaining():
-            view = View(step, self._source, self._bounds(existing))
+            view = self._view(self._bounds(existing))
         unpicked = replace(
             step, source=replace(step.source, where=""), inc=None, partition=None, append=step.accumulates
         )
-        mapping = Planner(unpicked, view, self._dialect, self._context, self._known).plan(existing)
+        made = view.transforms.made
+        mapping = Planner(unpicked, view, self._dialect, self._context, self._known, made).plan(existing)
         reading = self._reading(view.hints)
         warnings = tuple(dict.fromkeys((*reading.warnings, *mapping.warnings)))
         return replace(
@@ -71,6 +72,20 @@ class _TransformPlanner(Planner):
             warnings=warnings,
             transforms=view.transforms,
         )
+
+    def _view(self, bounds: Bounds) -> View:
+        """A column that is bound for text passes several batch transforms as text, if they all take it so."""
+        from popetl.steps.transforming.view import View
+
+        view = View(self._step, self._source, bounds)
+        spelled: list[str] = []
+        for name, (bound, _) in bounds.items() if len(self._step.transforms) > 1 else ():
+            if bound.kind is Kind.TEXT and not view.gives_text(name):
+                with suppress(StepError):
+                    if (tried := View(self._step, self._source, bounds, [*spelled, name])).gives_text(name):
+                        view = tried
+                        spelled.append(name)
+        return view
 
     def _reading(self, hints: Hints) -> Plan:
         """`where`, `inc` and `partition` come before the transforms."""

@@ -117,7 +117,7 @@ class _Piece:
         try:
             return _converted(batch, self._converter, None)
         except BadValue as error:
-            raise Misfit(0, f"became a row that cannot be loaded into {error}") from None
+            raise Misfit(0, f"became a row that cannot be loaded: {error}") from None
 
     def _refuse(self, batch: Batch, failing: Iterable[Misfit]) -> list[int]:
         found = few(failing, self._most)

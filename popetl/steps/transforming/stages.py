@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import BoundArguments, Signature, signature
 from itertools import repeat
 from typing import Any, ClassVar, TypeVar
 
@@ -123,13 +125,15 @@ class RowStage(Stage):
         """It fills `results` as it goes, with Skip for a row that fails."""
         function, names = self.transform.code.load(), tuple(feed.name for feed in self.feeds)
         if names != self.transform.positional[: len(names)]:
-            function = partial(_by_name, function, names)
+            function = partial(_by_name, function, signature(function), names)
         for values in rows:
             try:
                 results.append(function(*values))
             except Skip:
                 results.append(Skip)
-            except (Exception, SystemExit) as error:
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
                 results.append(Skip)
                 yield self._failure(len(results) - 1, error)
 
@@ -155,8 +159,11 @@ class RowStage(Stage):
         return list(zip(*results, strict=True)) or [()] * count
 
 
-def _by_name(function: Callable[..., Any], names: Sequence[str], *values: Any) -> Any:
-    return function(**dict(zip(names, values, strict=True)))
+def _by_name(function: Callable[..., Any], parameters: Signature, names: Sequence[str], *values: Any) -> Any:
+    """Also those that it takes only by position."""
+    bound = BoundArguments(parameters, OrderedDict(zip(names, values, strict=True)))
+    bound.apply_defaults()
+    return function(*bound.args, **bound.kwargs)
 
 
 def _without(rows: Sequence[int], batch: Batch, results: list[Any]) -> tuple[Batch, list[Any]]:
@@ -171,6 +178,8 @@ class BatchStage(Stage):
     """What it returns takes the place of the batch."""
 
     transform: BatchTransform
+    # If these come back untouched, they go on as they came: 2.5 in a file was perhaps given to it as 2.50.
+    passing: frozenset[str] = frozenset()
 
     takes_batches = True
 
@@ -185,9 +194,12 @@ class BatchStage(Stage):
         if set(result.schema.names) != set(names):
             cure = "it must return the same columns for every batch, also for one with no rows"
             raise StepError(f"{self.transform.code} returned the columns {result.schema.names}, not {names}; {cure}")
-        data = pa.record_batch([self._exact(result[output.name], output) for output in self.outputs], names)
+        same = set(untouched(given, result))
+        passed = {name: batch.data[name] for name in same & self.passing}
+        made = {o.name: self._exact(result[o.name], o) for o in self.outputs if o.name not in passed}
+        data = pa.record_batch(made | passed).select(names)
         # Only a column that comes back untouched shows that each row is where it was.
-        return replace(batch, data=data) if any(untouched(given, result)) else Batch(data)
+        return replace(batch, data=data) if same else Batch(data)
 
     def call(self, given: pa.RecordBatch) -> pa.RecordBatch:
         code = self.transform.code
@@ -196,7 +208,9 @@ class BatchStage(Stage):
             result = function(pa.Table.from_batches([given]) if self.transform.takes_table else given)
         except Skip:
             result = Skip
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             raise self._failure(0, error) from None
         if result is Skip or isinstance(result, Skip):
             raise StepError(f"{code} takes batches, so it cannot use popetl.Skip; return the rows to keep")

@@ -42,7 +42,9 @@ class _Trial(NamedTuple):
 class View(Source):
     """It has no rows."""
 
-    def __init__(self, step: MappingStep, source: Source, bounds: Bounds) -> None:
+    def __init__(self, step: MappingStep, source: Source, bounds: Bounds, spelled: Collection[str] = ()) -> None:
+        """The `spelled` columns keep their bounds also on their way to a later batch transform."""
+        self._spelled = spelled
         self._step = step
         self._source = source
         self._own = source.schema()
@@ -54,14 +56,21 @@ class View(Source):
         self._asked: Hints = {}
         # For the source's untyped columns: what the transforms and the mapping have agreed on.
         self.hints: Hints = {}
-        stages: list[Stage] = []
+        self._stages: list[Stage] = []
+        # The source's columns that are read as text.
+        self._texts: set[str] = set()
         for at, transform in enumerate(step.transforms, 1):
             if isinstance(transform, BatchTransform):
-                stages.append(self._batch_stage(transform, _left_alone(bounds, step.transforms[at:])))
+                self._stages.append(self._batch_stage(transform, self._ahead(bounds, step.transforms[at:])))
             elif isinstance(transform, RowTransform):
-                stages.append(self._row_stage(transform))
-        self.transforms = Transforms(tuple(stages), tuple(self._read), frozenset(self._made))
+                self._stages.append(self._row_stage(transform))
         self.warnings = source.warnings
+
+    @property
+    def transforms(self) -> Transforms:
+        """Once it is settled. Only text has a spelling to keep, and the others would be converted twice."""
+        stages = (replace(s, passing=s.passing & self._texts) if isinstance(s, BatchStage) else s for s in self._stages)
+        return Transforms(tuple(stages), tuple(self._read), frozenset(self._made))
 
     def schema(self) -> Schema:
         columns = (replace(c, type=types.UNKNOWN) if c.name in self._open else c for c in self._columns.values())
@@ -74,10 +83,14 @@ class View(Source):
     def settle(self, hints: Hints) -> Schema:
         self.hints = _agreed(self._asked, {name: hint for name, hint in hints.items() if self._is_untyped(name)})
         own = self._source.settle(self.hints)
+        self._texts = {column.name for column in own.columns if column.type.kind is Kind.TEXT}
         return replace(self.schema(), columns=tuple(self._column(name, own) for name in self._columns))
 
     def cut(self, columns: Sequence[Column], parts: int) -> Sequence[Slice]:
         return []
+
+    def gives_text(self, name: str) -> bool:
+        return name in self._columns and self._columns[name].type.kind in (Kind.TEXT, Kind.UNKNOWN)
 
     def _column(self, name: str, own: Schema) -> Column:
         return self._columns[name] if name in self._made else own[name]
@@ -117,6 +130,18 @@ class View(Source):
         self._asked = asked
         self._read |= dict.fromkeys(feed.column.name for feed in feeds if feed.column.name not in self._made)
 
+    def _ahead(self, bounds: Bounds, later: Sequence[Transform]) -> Bounds:
+        """Of the columns that these transforms leave alone, or read only as text."""
+        rows = [transform for transform in later if isinstance(transform, RowTransform)]
+        read = [given for transform in rows for given in transform.inputs or ()]
+        used = {given.column.casefold() for given in read}
+        texts = used - {given.column.casefold() for given in read if given.type != types.TEXT}
+        used |= {column.name.casefold() for transform in rows for column in transform.outputs}
+        alone = {name: bound for name, bound in bounds.items() if name.casefold() not in used}
+        if len(rows) < len(later):
+            return {name: bound for name, bound in alone.items() if name in self._spelled}
+        return alone | {name: (types.TEXT, False) for name in self._columns if name.casefold() in texts}
+
     def _row_stage(self, transform: RowTransform) -> Stage:
         feeds, asked = self._feeds(self._found(transform), {})
         self._take(feeds, asked)
@@ -138,12 +163,14 @@ class View(Source):
         feeds, asked, given, result = self._best_trial(transform, inputs, bounds)
         same = plain.intersection(untouched(given, result))
         self._take(feeds, asked)
-        outputs = self._outputs(transform, feeds, result, same)
+        # All but those that are read for their target go on in their own types.
+        passing = {f.name: f.column for f in feeds if f.name in same and f.type.kind is f.column.type.kind}
+        outputs = self._outputs(transform, feeds, result, same) | passing
         changed = outputs.keys() - same
         self._made = (self._made & same) | changed
         self._open = (self._open & same) | (changed - typed if varies else set())
         self._columns = {name: self._columns[name] if name in same else outputs[name] for name in outputs}
-        return BatchStage(transform, feeds, tuple(outputs.values()))
+        return BatchStage(transform, feeds, tuple(outputs.values()), frozenset(passing))
 
     def _best_trial(self, transform: BatchTransform, inputs: Sequence[Input], bounds: Bounds) -> _Trial:
         """An untyped column that it hands on untouched is read for its target, which saves a pass over the source."""
@@ -163,6 +190,7 @@ class View(Source):
 
     def _trial(self, transform: BatchTransform, inputs: Sequence[Input], bounds: Bounds) -> _Trial:
         feeds, asked = self._feeds(inputs, bounds)
+        feeds = tuple(map(_widened, feeds))
         given = pa.record_batch([_no_values(feed.type) for feed in feeds], [feed.name for feed in feeds])
         try:
             return _Trial(feeds, asked, given, BatchStage(transform, feeds, ()).call(given))
@@ -199,13 +227,11 @@ class View(Source):
         return {name: Column(name, data_type) for name, data_type in found.items()}
 
 
-def _left_alone(bounds: Bounds, later: Sequence[Transform]) -> Bounds:
-    """Those of the columns that these transforms neither read nor make."""
-    if not all(isinstance(transform, RowTransform) for transform in later):
-        return {}
-    used = {given.column.casefold() for transform in later for given in transform.inputs or ()}
-    used |= {column.name.casefold() for transform in later for column in transform.outputs}
-    return {name: bound for name, bound in bounds.items() if name.casefold() not in used}
+def _widened(feed: Feed) -> Feed:
+    """Arrow's sums wrap around in silence."""
+    arrow = arrow_type(feed.type)
+    is_narrow = feed.wanted is None and pa.types.is_integer(arrow) and arrow.bit_width < 64
+    return replace(feed, wanted=types.BIGINT) if is_narrow else feed
 
 
 def _changed(data_type: DataType) -> DataType:
