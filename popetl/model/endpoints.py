@@ -60,6 +60,8 @@ class Endpoint:
     sets_aside: bool = False
     # An extract's, as JSON. Others give other rows, as another `where` does.
     arguments: str = field(default="", repr=False)
+    # As messages call one that the user has not named.
+    label: str = field(default="", repr=False)
 
     @property
     def identity(self) -> tuple[Any, str]:
@@ -88,8 +90,13 @@ class Endpoint:
         is_deep_enough = "**" in pattern or pattern.count(os.sep) == path.count(os.sep)
         return pattern == path or (is_deep_enough and fnmatchcase(path, pattern.replace(f"**{os.sep}", "*")))
 
-    def __str__(self) -> str:
+    @property
+    def key(self) -> str:
+        """As it is stored."""
         return f"{self.connection.name}:{self.object or 'query'}"
+
+    def __str__(self) -> str:
+        return self.label or self.key
 
 
 def redact(message: str, connections: Iterable[Connection]) -> str:

@@ -64,7 +64,8 @@ def step_key(step: Step) -> str:
     if isinstance(step, ScriptStep):
         return json.dumps([step.connection.name, step.name])
     source, target = getattr(step, "source", None), getattr(step, "target", None)
-    return json.dumps([step.name, str(source), str(target), getattr(target, "where", "")])
+    ends = (end.key if end else "None" for end in (source, target))
+    return json.dumps([step.name, *ends, getattr(target, "where", "")])
 
 
 def step_keys(steps: Iterable[Step]) -> dict[Step, str]:

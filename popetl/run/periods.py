@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import re
 import threading
 import uuid
@@ -15,6 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from popetl.connectors.filelock import locked
+from popetl.connectors.replacing import write_whole
 from popetl.model.errors import StepError
 from popetl.model.state import require_known_version
 from popetl.spec.steps import Pipeline
@@ -116,11 +116,7 @@ class Progress:
 
     def _write(self, stored: _Stored) -> None:
         with self._explaining("write"):
-            with (draft := self.path.with_suffix(".tmp")).open("w") as file:
-                print(json.dumps(asdict(stored), indent=2, default=datetime.isoformat), file=file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path)
+            write_whole(self.path, f"{json.dumps(asdict(stored), indent=2, default=datetime.isoformat)}\n".encode())
         self.stored = stored
 
     @contextmanager

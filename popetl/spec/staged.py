@@ -19,8 +19,8 @@ class Input:
     step: Step
     # Within the staging area.
     folder: str
-    # Its files descend from extracted rows.
-    is_escaped: bool
+    # Its files descend from extracted rows. None: from other files too.
+    is_escaped: bool | None
     # The subfolder in which a program sees it.
     shown_as: str = ""
 
@@ -52,6 +52,11 @@ class FilesExtract(StagingStep):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowsExtract(StagingStep, MappingStep):
     format: StagedFormat
+
+    @property
+    def may_be_empty(self) -> bool:
+        """It is the load that empties a table."""
+        return True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -142,6 +142,11 @@ class MappingStep(Step):
         return self.partition is not None and self.partition.start is not None
 
     @property
+    def may_be_empty(self) -> bool:
+        """A source with no rows needs no warning."""
+        return False
+
+    @property
     def accumulates(self) -> bool:
         """Its final table keeps rows from one load to the next."""
         return bool(self.append or self.merge or self.inc or self.has_window or self.target.where)

@@ -55,6 +55,16 @@ def test_a_name_that_postgres_would_cut_is_refused(postgres, work):
     assert "too long" in work.steps({"source": ["file", "in.csv"], "target": ["postgres", "t"]}).fails("map")
 
 
+def test_a_load_that_makes_its_table_says_when_it_falls_back_on_text(mysql, postgres, work):
+    postgres.make("s", "id integer, n numeric(70,0)", [(1, 10**69)])
+    work.steps({"source": ["postgres", "s"], "target": ["mysql", "t"]})
+    (warning,) = work.cli("load", "--json").json["steps"][0]["warnings"]
+    assert "n is numeric(70,0)" in warning
+    assert "as text" in warning
+    assert mysql.all("t") == [(1, str(10**69))]
+    assert work.cli("load", "--json").json["steps"][0]["warnings"] == []
+
+
 def test_map_says_when_it_falls_back_on_text(mysql, postgres, work):
     postgres.make("s", "n numeric(70,0)")
     assert "as text" in work.steps({"source": ["postgres", "s"], "target": ["mysql", "t"]}).cli("map").out

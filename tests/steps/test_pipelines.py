@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 import shutil
 from contextlib import closing, suppress
 from datetime import date, datetime
@@ -204,6 +205,40 @@ def test_modes(work, dw, keys, rows):
     work.write("in", f"{rows[-1][0]}\tnew\n")
     pipeline(work, local("in"), LOAD | keys).cli("run")
     assert dw.all("t") == [(*row, "here") for row in rows]
+
+
+def test_an_extract_of_no_rows_leaves_the_warning_to_its_load(work, dw):
+    dw.make("s", "id integer")
+    dw.make("t", "id integer", [(1,)])
+    extract, load = pipeline(work, {"type": "extract-redshift", "table": "s"}, LOAD).cli("run", "--json").json["steps"]
+    assert extract["warnings"] == []
+    assert load["warnings"] == ["the source has no rows, so redshift:t is now empty"]
+    assert dw.all("t") == []
+
+
+def test_the_report_names_staged_rows_plainly_and_counts_them_once(work, dw):
+    dw.make("s", "id integer", [(1,), (2,), (3,)])
+    steps = {"type": "extract-redshift", "table": "s"}, {"type": "emr-streaming", "mapper": "cat"}, LOAD
+    pipeline(work, *steps).cli("run")
+    work.cli("report", "-o", str(work.folder / "r.html"))
+    text = re.sub(r"(\s*<[^>]*>\s*)+", "|", work.read("r.html"))
+    assert "|Rows written|3|" in text
+    assert "|Target|the output of p.extract-redshift|" in text
+    assert "(staged)" not in text
+
+
+def test_a_backslash_is_not_guessed_where_a_program_mixes_rows_and_files(work, dw):
+    dw.make("s", "id integer, path text", [(1, None)])
+    dw.make("t", "id integer, path text")
+    both = command("cat INPUT1_STAGING_DIR/*/* > OUTPUT1_STAGING_DIR/all", input_node={"rows": "a", "file": "b"})
+    steps = {"type": "extract-redshift", "table": "s", "name": "rows"}, local("in.tsv", name="file"), both
+    work.write("in.tsv", "2\tplain\n")
+    pipeline(work, *steps, LOAD).cli("run")
+    work.write("in.tsv", "2\tC:\\temp\n")
+    assert 'set "escaped"' in work.fails("run")
+    assert dw.all("t") == [(1, None), (2, "plain")]
+    pipeline(work, *steps, LOAD | {"escaped": False}).cli("run")
+    assert dw.all("t") == [(1, None), (2, "C:\\temp")]
 
 
 def test_no_file_is_an_error_and_an_empty_one_empties(work, dw):

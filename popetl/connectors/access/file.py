@@ -26,6 +26,7 @@ from popetl.connectors.access import jet3
 from popetl.connectors.access.database import Database
 from popetl.connectors.access.relationships import require_parents
 from popetl.connectors.filelock import locked
+from popetl.connectors.replacing import put_in_place
 from popetl.model.errors import Locked, StepError
 
 MOST_BYTES = 512 << 20
@@ -155,13 +156,15 @@ class AccessFile:
                 raise AccessError(f"it would grow too large: {TOO_LARGE}")
             try:
                 self._write(data)
-                self._require_closed()
-                if self._version_on_disk() != self._version:
-                    raise Locked(f"another program changed {self.path.name} meanwhile, so this run did not; run again")
-                self._new.replace(self.path)
+                put_in_place(self._new, self.path, self._require_unchanged)
             finally:
                 self._new.unlink(missing_ok=True)
         self.forget()
+
+    def _require_unchanged(self) -> None:
+        self._require_closed()
+        if self._version_on_disk() != self._version:
+            raise Locked(f"another program changed {self.path.name} meanwhile, so this run did not; run again")
 
     def _write(self, data: bytes) -> None:
         with self._new.open("wb") as file:
@@ -173,8 +176,6 @@ class AccessFile:
                     with suppress(OSError):
                         os.chown(self._new, owner, old.st_gid)
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
 
     @contextmanager
     def editing(self) -> Iterator[Database]:

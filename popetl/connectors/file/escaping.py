@@ -30,6 +30,7 @@ _NULL = "NULL"
 _ESCAPES = {"t": "\t", "n": "\n", "r": "\r", "\ufeff": "\ufeff", _NULL: _NULL}
 _STRAY_BACKSLASH = re.compile(rf"\\(?!{'|'.join(_ESCAPES)})".encode())
 _STRAY = r'has a backslash that starts none of \\, \t, \n, \r and \NULL; double it, or set "escaped": false'
+_DOUBTFUL = 'has a backslash, which may be an escape of extracted rows or another file\'s text; set "escaped"'
 _JUDGED_LINES = 100
 
 
@@ -87,15 +88,18 @@ class StagedReader(DelimitedReader):
         return _Sieve(self.layout.syntax, self.layout.width)
 
     def _has_stray(self, text: bytes) -> bool:
+        if self._is_escaped is None:
+            return b"\\" in text
         return self._is_escaped and bool(_STRAY_BACKSLASH.search(text.replace(b"\\\\", b"")))
 
     def _undecodable(self, text: bytes, flaws: list[Flaw]) -> list[Flaw]:
         found = super()._undecodable(text, flaws)
         rows = (row for span in sound_ranges(flaws + found, len(text)) for row in self._sieve.rows(text, *span))
-        return found + [Flaw(start, end, _STRAY) for start, end in rows if self._has_stray(text[start:end])]
+        reason = _STRAY if self._is_escaped else _DOUBTFUL
+        return found + [Flaw(start, end, reason) for start, end in rows if self._has_stray(text[start:end])]
 
     def _parse(self, block: bytes) -> tuple[pa.RecordBatch, int] | None:
-        if not self._is_escaped or b"\\" not in block:
+        if self._is_escaped is False or b"\\" not in block:
             return super()._parse(block)
         if self._has_stray(block) or (parsed := super()._parse(block)) is None:
             return None

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import glob
-import os
 import shutil
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from popetl.connectors.file.globbing import files_matching
 from popetl.connectors.filelock import locked
+from popetl.connectors.replacing import put_in_place, write_whole
 from popetl.model.endpoints import Connection
 from popetl.model.errors import StepError
 
@@ -65,6 +66,10 @@ class Location(ABC):
     @abstractmethod
     def matching(self, pattern: str) -> list[str]:
         """The files of this folder that a glob matches, in order."""
+
+    def distinct(self, names: Sequence[str]) -> list[str]:
+        """Where links give one of this folder's files several names: only its own, or else the first."""
+        return list(names)
 
     @abstractmethod
     def open(self) -> AbstractContextManager[pa.NativeFile]:
@@ -154,8 +159,14 @@ class LocalLocation(Location):
         return super().stamp() if self._version and time.time_ns() - self._version[2] > _SLOWEST_TICK else ""
 
     def matching(self, pattern: str) -> list[str]:
-        names = glob.glob(pattern, root_dir=self._path, recursive=True)
-        return sorted(name for name in names if (self._path / name).is_file())
+        return files_matching(self._path, pattern)
+
+    def distinct(self, names: Sequence[str]) -> list[str]:
+        root, kept = self._path.resolve(), dict[Path, str]()
+        for name in names:
+            if (real := (root / name).resolve()) not in kept or real == root / name:
+                kept[real] = name
+        return sorted(kept.values())
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
@@ -176,12 +187,7 @@ class LocalLocation(Location):
         return self._path.read_bytes() if self._path.exists() else None
 
     def put(self, content: bytes) -> None:
-        draft = self._path.with_suffix(".new")
-        try:
-            draft.write_bytes(content)
-            self._become(draft)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_whole(self._path, content)
 
     def _beside(self, suffix: str) -> Path:
         return self._path.with_name(f".{self.name}.{suffix}")
@@ -199,16 +205,7 @@ class LocalLocation(Location):
     def publish(self, draft: Path, require_running: Callable[[], None]) -> None:
         if self._path.is_file():
             shutil.copymode(self._path, draft)
-        self._become(draft)
-
-    def _become(self, draft: Path) -> None:
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(self._path)
-        # Or a power cut could keep the file's renaming and lose its manifest's. Not every system syncs a folder.
-        with suppress(OSError), ExitStack() as stack:
-            stack.callback(os.close, folder := os.open(self._path.parent, os.O_RDONLY))
-            os.fsync(folder)
+        put_in_place(draft, self._path)
 
     def signs(self, draft: Path) -> dict[str, Any]:
         return {"file": draft.name}

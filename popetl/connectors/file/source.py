@@ -108,7 +108,7 @@ def _unpacked_size(file: File) -> int:
 def _matching(endpoint: Endpoint) -> list[File]:
     folder, pattern = folder_of(endpoint.connection, endpoint.options), endpoint.object
     named = folder.child(pattern)
-    names = [pattern] if named.size() is not None else folder.matching(pattern)
+    names = [pattern] if named.size() is not None else folder.distinct(folder.matching(pattern))
     # Excel keeps ~$NAME beside a workbook that is open.
     names = [name for name in names if not folder.child(name).name.startswith("~$")]
     try:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 class StagedFormat(Format):
     """Of one step's files, in one run."""
 
-    # A backslash starts an escape, and is not a character like any other.
-    is_escaped: bool = True
+    # A backslash starts an escape, and is not a character like any other. None: it may be either.
+    is_escaped: bool | None = True
     # The files have no header. An extract leaves here what it wrote, and a load is told here what it reads.
     columns: tuple[Column, ...] = ()
 

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from popetl.model.results import StepStatus
 from popetl.run.graph import Node
 from popetl.run.ledger import INSPECTIONS, UNFINISHED, Record, read_notes, read_records, step_keys
+from popetl.spec.staged import RowsExtract, StreamingStep
 from popetl.spec.steps import BlockedStep, MappingStep, Step
 
 State = Literal["failed", "unfinished", "skipped", "done", "idle"]
@@ -95,7 +96,10 @@ class Run:
 
     @property
     def rows_written(self) -> int:
-        return sum(result.rows_written for result in self.results)
+        """Staged rows count where they are loaded."""
+        return sum(
+            r.result.rows_written for s, r in self.entries if not isinstance(s.step, RowsExtract | StreamingStep)
+        )
 
     @cached_property
     def performed(self) -> list[Record]:

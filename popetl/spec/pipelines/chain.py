@@ -102,7 +102,8 @@ class Chain:
         return self._outputs[found]
 
     def _offer(self, draft: Draft, step: Step) -> None:
-        is_escaped = isinstance(step, RowsExtract) or any(given.is_escaped for given in draft.inputs)
+        descents = {given.is_escaped for given in draft.inputs} or {isinstance(step, RowsExtract)}
+        is_escaped = descents.pop() if len(descents) == 1 else None
         whole = self._outputs[step.name] = Input(step, draft.folder, is_escaped)
         self._outputs |= {name: replace(whole, folder=f"{draft.folder}/{name}") for name in draft.subfolders}
         self._latest = (whole,)

@@ -55,9 +55,10 @@ class Draft:
     def table(self) -> str:
         return f"{self.text('schema')}.{self.text('table')}" if "schema" in self.members else self.text("table")
 
-    def staged(self, name: str, **options: Any) -> Endpoint:
+    def staged(self, folder: str, files: str = "", **options: Any) -> Endpoint:
         """Files of the staging area."""
-        return Endpoint(Connection("(staged)", "file", database=str(self.area)), name, options=options)
+        area = Connection("(staged)", "file", database=str(self.area))
+        return Endpoint(area, folder + files, options=options, label=f"the output of {folder}")
 
     @property
     def fields(self) -> dict[str, Any]:

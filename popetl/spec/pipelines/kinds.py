@@ -86,7 +86,7 @@ def _extract_rows(draft: Draft) -> Step | None:
     if "database" in draft.members:
         source = replace(source, connection=_in_database(source.connection, draft.text("database")))
     staged = StagedFormat()
-    target = draft.staged(f"{draft.folder}/part-00000", **staged.options)
+    target = draft.staged(draft.folder, "/part-00000", **staged.options)
     return _staging(RowsExtract, draft, draft.as_ordinary({key: source, "target": target}), staged)
 
 
@@ -101,11 +101,12 @@ def _load(draft: Draft) -> Step | None:
     if len(draft.inputs) > 1:
         raise ValueError('a load takes one "input_node"; gather several with a transform')
     (given,) = draft.inputs
-    staged = StagedFormat(checking.flag(draft.get("escaped", given.is_escaped), '"escaped"'))
+    is_told = "escaped" in draft.members
+    staged = StagedFormat(checking.flag(draft.get("escaped"), '"escaped"') if is_told else given.is_escaped)
     options = staged.options | {key: plain(draft.get(key)) for key in _SPELLINGS if key in draft.members}
     file_options("", options)
     keys: dict[str, Any] = {
-        "source": draft.staged(f"{given.folder}/**", **options),
+        "source": draft.staged(given.folder, "/**", **options),
         "target": [_warehouse(draft), draft.table],
     }
     if "insert_mode" in draft.members:

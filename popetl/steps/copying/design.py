@@ -16,6 +16,11 @@ class CopyStep(MappingStep):
     foreign_keys: tuple[ForeignKey, ...] = ()
     replaces_rows: bool = True
 
+    @property
+    def may_be_empty(self) -> bool:
+        """Most databases have empty tables, and the copy of one needs a warning only if it takes the place of rows."""
+        return not self.replaces_rows
+
 
 def designed_for(step: MappingStep, wanted: Schema, dialect: Dialect) -> Schema:
     """A copy's columns suit the indexes and foreign keys, which it does not have yet."""
@@ -39,5 +44,4 @@ def surplus(step: MappingStep, existing: Schema, wanted: Schema) -> list[str]:
 
 
 def may_be_empty(step: MappingStep) -> bool:
-    """Most databases have empty tables, and the copy of one needs a warning only if it takes the place of rows."""
-    return isinstance(step, CopyStep) and not step.replaces_rows
+    return step.may_be_empty

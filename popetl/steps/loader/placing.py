@@ -17,6 +17,7 @@ from popetl.steps.faults import naming
 from popetl.steps.keys.children import guard_numbers
 from popetl.steps.keys.linking import Links, lacking
 from popetl.steps.keys.parents import sweep_parents
+from popetl.steps.mapper.telling import kept_as_text
 from popetl.steps.plan import Plan
 from popetl.steps.structure import defined_schema, definition_of, wanted_schema
 
@@ -59,8 +60,12 @@ class Destination:
 
     def defined(self, endpoint: Endpoint) -> Schema | None:
         """As another step defines it."""
-        definition, dialect = definition_of(endpoint, self._step, self._context), self.final.dialect
-        return dialect.design(defined_schema(definition, endpoint, dialect, self._context)) if definition else None
+        wanted = self._definition(endpoint)
+        return self.final.dialect.design(wanted) if wanted else None
+
+    def _definition(self, endpoint: Endpoint) -> Schema | None:
+        definition = definition_of(endpoint, self._step, self._context)
+        return defined_schema(definition, endpoint, self.final.dialect, self._context) if definition else None
 
     def places(
         self, plan: Plan, existing: Schema | None, warn: Callable[[str], None], *, replaces: bool
@@ -73,7 +78,7 @@ class Destination:
         links = Links(plan.parents, self.endpoint, self.final)
         structures = [*([self.landing.describe()] if self.landing else []), existing]
         places = [
-            Place(endpoint, target, structure or self._create(plan, endpoint, target, links), is_new=structure is None)
+            Place(endpoint, target, structure or self._create(plan, endpoint, target, links, warn), structure is None)
             for endpoint, target, structure in zip(self._endpoints, self._targets, structures, strict=True)
         ]
         self._check_links(links, places[-1], warn)
@@ -88,11 +93,12 @@ class Destination:
             for key in () if self.late_keys else missing:
                 warn(f"{place.endpoint} lacks {key}; popetl map adds it")
 
-    def _create(self, plan: Plan, endpoint: Endpoint, target: Target, links: Links) -> Schema:
+    def _create(
+        self, plan: Plan, endpoint: Endpoint, target: Target, links: Links, warn: Callable[[str], None]
+    ) -> Schema:
         dialect = target.dialect
-        designed = self.defined(endpoint) or designed_for(
-            self._step, wanted_schema(self._step, plan, endpoint, dialect), dialect
-        )
+        wanted = self._definition(endpoint) or wanted_schema(self._step, plan, endpoint, dialect)
+        designed = designed_for(self._step, wanted, dialect)
         if not isinstance(target, Table):
             return replace(designed, primary_key=())
         if target is self.final and links.wanted and target.links_late:
@@ -103,6 +109,8 @@ class Destination:
         with naming(str(endpoint)):
             target.alter(target.creation(designed), afresh=True)
         self._created.append(target)
+        for note in kept_as_text(wanted, designed):
+            warn(f"in the new {endpoint}, {note}")
         return target.describe() or designed
 
     @property

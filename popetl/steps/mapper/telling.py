@@ -43,10 +43,20 @@ def tell(
     context.say("\n".join([*lines, *(f"{statement};" for statement in statements if context.dry_run)]))
 
 
+def kept_as_text(wanted: Schema, designed: Schema) -> list[str]:
+    """For a load that makes its own table. It is loud about the other compromises when a value meets one."""
+    typed = ((column, (wanted.find(column.name) or column).type) for column in designed.columns)
+    return [_compromise(column, source) for column, source in typed if _is_spelled(column.type, source)]
+
+
+def _is_spelled(target: DataType, source: DataType) -> bool:
+    return target.kind is Kind.TEXT and source.kind not in (Kind.TEXT, Kind.UNKNOWN)
+
+
 def _compromise(column: Column, source: DataType) -> str:
     if not (same(column.type, source) or holds(column.type, source)):
         kept = "as far as they fit; one that does not fails the load"
-    elif column.type.kind is Kind.TEXT and source.kind is not Kind.TEXT:
+    elif _is_spelled(column.type, source):
         kept = "as text"
     else:
         return ""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import posixpath
-import re
-
 from popetl.connectors.base import BATCH_BYTES
+from popetl.connectors.file.globbing import split_glob
 from popetl.connectors.file.location import Location, folder_of
 from popetl.model.errors import StepError
 from popetl.model.schema import suggest
@@ -38,9 +36,9 @@ def _matching(root: Location, pattern: str) -> tuple[Location, list[str]]:
     if named.is_folder():
         folder, rest = named, "**"
     else:
-        fixed = posixpath.dirname(re.split(r"[*?\[]", pattern)[0])
-        folder, rest = root.child(fixed), pattern[len(fixed) :].lstrip("/")
-    if names := folder.matching(rest):
+        fixed, rest = split_glob(pattern)
+        folder = root.child(fixed)
+    if names := folder.distinct(folder.matching(rest)):
         return folder, names
     root.check()
     if folder is named:
