@@ -506,3 +506,20 @@ def test_text_keeps_its_spelling_through_two_filters_while_numbers_stay_numbers(
     texts = {"n": {"t": "text"}, "v": {"t": "text"}}
     step(work, FILTER, "n,v 1,2.5 2,1.25 0,3", ["steps.py:f", "steps.py:f"], sttappend=texts).cli("run")
     assert sqlite.all("t") == [("1", "2.5"), ("2", "1.25")]
+
+
+@pytest.mark.parametrize(
+    ("options", "body"),
+    [
+        ('outputs=["twice"]', "def f(n, v) -> Decimal: return 12 // n * v"),
+        ("batch=True", 'def f(b): return b.append_column("twice", pc.multiply(pc.divide(12, b["n"]), b["v"]))'),
+    ],
+    ids=["row", "batch"],
+)
+def test_a_retry_gives_numbers_as_the_load_did_and_keeps_their_spelling(work, sqlite, options, body):
+    code, keys = f"@transform({options})\n{body}\n", {"on_error": "reject", "sttappend": {"v": {"t": "text"}}}
+    step(work, code, "n,v 6,1.25 0,2.5", **keys)
+    assert result(work).rows_rejected == 1
+    step(work, code.replace("12 // n", "2").replace('pc.divide(12, b["n"])', "pa.scalar(2)"), **keys)
+    work.cli("rejects", "--retry")
+    assert [(n, v, float(twice)) for n, v, twice in sqlite.all("t")] == [(0, "2.5", 5), (6, "1.25", 2.5)]

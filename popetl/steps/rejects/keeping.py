@@ -92,7 +92,8 @@ class Keeper:
                 if stage == "store":
                     schema = Schema(fit.columns, fit.key)
                 else:
-                    columns = tuple(column for column in plan.schema.columns if column.name in (alike[0].row or ()))
+                    kept = (column for column in plan.schema.columns if column.name in (alike[0].row or ()))
+                    columns = tuple(map(plan.transforms.as_fed, kept))
                     schema = Schema(columns, plan.schema.primary_key * bool(columns), positional=plan.schema.positional)
                 met = (retried.load, retried.at) if retried else (write.id, write.started.isoformat(timespec="seconds"))
                 untyped = tuple(name for name in plan.untyped if stage == "convert" and name in schema.names)

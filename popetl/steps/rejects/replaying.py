@@ -12,7 +12,7 @@ from popetl.connectors.base import Batch, Connector, Slice, Source
 from popetl.model.modes import Merge
 from popetl.model.rejects import Group, Reject
 from popetl.model.schema import Column, Schema
-from popetl.model.types import UNKNOWN, DataType
+from popetl.model.types import TEXT, UNKNOWN, DataType, Kind
 from popetl.spec.steps import MappingStep
 
 
@@ -42,8 +42,9 @@ class KeptRows(Source, Slice):
 
     def settle(self, hints: Mapping[str, DataType | None]) -> Schema:
         """As the source answered when the rows were read."""
-        unasked = set(self.untyped) - hints.keys()
-        columns = (replace(c, type=UNKNOWN) if c.name in unasked else c for c in self.columns.columns)
+        answers = {name: UNKNOWN for name in self.untyped if name not in hints}
+        answers |= {name: TEXT for name in self.untyped if (hint := hints.get(name)) and hint.kind is Kind.TEXT}
+        columns = (replace(c, type=answers.get(c.name, c.type)) for c in self.columns.columns)
         return replace(self.columns, columns=tuple(columns))
 
     def cut(self, columns: Sequence[Column], parts: int) -> Sequence[Slice]:

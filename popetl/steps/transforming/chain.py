@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from popetl.connectors.base import Batch
+    from popetl.model.schema import Column
     from popetl.steps.transforming.stages import Refuse, Stage
 
 
@@ -30,6 +31,11 @@ class Transforms:
     @property
     def calls_for_batches(self) -> bool:
         return any(stage.takes_batches for stage in self.stages)
+
+    def as_fed(self, column: Column) -> Column:
+        """A source's column that is read as text, to keep its spelling, may be a number to the first that takes it."""
+        fed = (feed.column for stage in self.stages for feed in stage.feeds if feed.column.name == column.name)
+        return next(fed, column) if column.name in self.read else column
 
     def applied(self, batch: Batch, refuse: Refuse) -> Batch:
         """With no rows left, it may lack columns."""
