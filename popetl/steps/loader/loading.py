@@ -17,7 +17,6 @@ from popetl.model.results import StepResult
 from popetl.model.state import TargetState
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
-from popetl.steps.copying.design import may_be_empty
 from popetl.steps.endpoints import opened_source, with_params
 from popetl.steps.faults import described, naming
 from popetl.steps.loader.fitting import Fit
@@ -262,7 +261,7 @@ class Loader:
                 f'{self._source} has no {rows}, so "delete_missing" would empty {self._step.final}; '
                 "if that is meant, delete its rows yourself"
             )
-        if write.replace and not (may_be_empty(self._step) or any(check.least for check in self._step.checks)):
+        if write.replace and not (self._step.may_be_empty or any(check.least for check in self._step.checks)):
             part = "that part of " * bool(write.where or write.window)
             self._warn(f"the source has no {rows}, so {part}{self._step.final} is now empty")
 
