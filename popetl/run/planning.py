@@ -11,8 +11,9 @@ from popetl.run.graph import Node, build_graph
 from popetl.run.schedule import is_scheduled
 from popetl.run.selection import select
 from popetl.spec.checking import Problems
-from popetl.spec.steps import ExecStep, ProjectSpec, Step
+from popetl.spec.steps import ExecStep, ProjectSpec, PythonStep, Step
 from popetl.steps.context import RunContext
+from popetl.usercode.hiding import show_pandas
 
 log = logging.getLogger("popetl")
 Names = Iterable[str] | None
@@ -37,6 +38,8 @@ def plan(context: RunContext, problems: Problems, sources: Names, targets: Names
         steps = [step for step in steps if is_scheduled(nodes[step])]
     # A connection that cannot be used matters only once its pipeline is due.
     chosen = select(steps, listed(sources), listed(targets), problems, usable=not context.due)
+    if any(isinstance(step, PythonStep) for step in chosen):  # its DataFrames are loaded by this process
+        show_pandas()
     validation.check_steps(chosen, context, problems)
     return list(nodes.values()), [nodes[step] for step in chosen]
 

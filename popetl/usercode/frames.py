@@ -57,6 +57,9 @@ def to_arrow(frame: Any) -> pa.Table:
         raise ValueError(f"it takes a pandas DataFrame or an Arrow table, not {type(frame).__name__}")
     if isinstance(frame, pa.Table | pa.RecordBatch):
         table = frame if isinstance(frame, pa.Table) else pa.Table.from_batches([frame])
+        for at, field in enumerate(table.schema):
+            if getattr(field.type, "extension_name", "").startswith("pandas."):  # periods and intervals
+                table = table.set_column(at, field.name, _array(table[at].to_pandas()))
     else:
         columns = [*_index_columns(frame), *frame.items()]
         names = [_name(label) for label, _ in columns]

@@ -48,3 +48,17 @@ def test_workers_make_nat_and_na_null_and_cut_no_nanoseconds(work, sqlite, small
     rows = sqlite.all("t")
     assert [row[0] for row in rows] == [1, 2, 3, *range(5, 400)]
     assert [set(row[1:]) for row in rows[:3]] == [{WHOLE}, {None}, {None}]
+
+
+def test_a_script_writes_periods_as_text_and_is_told_of_nanoseconds(work, sqlite):
+    work.write(
+        "s.py",
+        "import pandas as pd, pyarrow as pa, popetl\n"
+        "frame = pd.DataFrame({'month': pd.period_range('2024-01', periods=2, freq='M')})\n"
+        "write_to_source(pa.Table.from_pandas(frame), 'sqlite', 't')\n"
+        "try: write_to_source(frame.assign(took=pd.to_timedelta([1000, 1500])), 'sqlite', 'u')\n"
+        "except popetl.RunFailed as error: print(error)\n",
+    )
+    printed = work.steps({"script": "s.py"}).process("load").text
+    assert sqlite.all("t") == [("2024-01",), ("2024-02",)]
+    assert "column 'took', row 2 of the DataFrame" in printed and "finer fraction of a second" in printed
