@@ -39,9 +39,22 @@ def test_released_rejects_are_shown_and_tried_again(tmp_path):
     assert retried == [(2, None, None, None), (3, 3.25, 7, b"\0\xff")]
 
 
-def test_released_inputs_are_still_known(tmp_path):
-    folder = shutil.copytree(Path(__file__).with_name("inputs-1"), tmp_path / "project")
+def restored(sample, tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name(sample), tmp_path / "project")
     with closing(sqlite3.connect(folder / "dw.db")) as database:
         database.executescript((folder / "dw.sql").read_text())
+    return folder
+
+
+def test_released_ids_are_made_again_and_known_by_their_columns(tmp_path):
+    steps = restored("ids-1", tmp_path) / "steps.json"
+    assert [(step.rows_read, step.rows_written) for step in popetl.Project(steps.parent).load().steps] == [(2, 0)]
+    steps.write_text(steps.read_text().replace('["code", "day"]', '["code"]'))
+    with pytest.raises(popetl.RunFailed, match="from"):
+        popetl.Project(steps.parent).load()
+
+
+def test_released_inputs_are_still_known(tmp_path):
+    folder = restored("inputs-1", tmp_path)
     (folder / "in/c.csv").write_text("id,v\n9,new\n")
     assert [step.rows_read for step in popetl.Project(folder).load().steps] == [1, 1]
