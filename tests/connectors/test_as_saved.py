@@ -32,6 +32,8 @@ def test_spaces_after_every_separator(load):
     assert '"delimiter": "," keeps them' in said
     rows, said = load(SPACED.replace("id, name", "id,name"), delimiter=", ")
     assert (rows, "delimiter" in said) == (ROWS, False)
+    assert load(SPACED.replace(', "', ',"'))[0] == ROWS
+    assert load('"a","b"\n"x", y\n"z", w\n')[0] == [("x", " y"), ("z", " w")]
     assert load("a, b\nx, y\n", delimiter=",")[0] == [("x", " y")]
     assert load("a,b\nx, y\nz, w\n")[0] == [("x", " y"), ("z", " w")]
     assert load("a, b\nx, y\nz,w\n")[0] == [("x", " y"), ("z", "w")]

@@ -105,7 +105,7 @@ def _syntax(file: File, delimiter: str, head: bytes, start: int) -> Syntax:
     is_likely = delimiter in ",;|" and head.find(f"{delimiter} ".encode(), start, start + _GLANCE_BYTES) >= 0
     rows = _filled_rows(file, spaced, head, start) if is_likely else []
     width = _usual_width(rows)
-    is_spaced = are_spaced([row for row in rows if len(row.fields) == width])
+    is_spaced = are_spaced([row for row in rows if len(row.fields) == width], file.options.quote)
     return spaced if is_spaced else Syntax(delimiter, file.options.quote)
 
 

@@ -28,7 +28,12 @@ class Spaced(Syntax):
         return tight
 
 
-def are_spaced(rows: Sequence[Row]) -> bool:
-    """The header and every row below it. One padded value, or a padded header, is no habit."""
-    fields = (field for row in rows for field in row.fields[1:] if field)
-    return sum(row.filled > 1 for row in rows) > 1 and all(field.startswith(b" ") for field in fields)
+def are_spaced(rows: Sequence[Row], quote: str) -> bool:
+    """The header and every row below it. One padded value, or a padded header, is no habit.
+
+    Below the header a quote may come with no space, as most parsers ask.
+    """
+    header, below = ([field for row in part for field in row.fields[1:] if field] for part in (rows[:1], rows[1:]))
+    bare = [field for field in below if not (quote and field.startswith(quote.encode()))]
+    is_habit = bool(bare) and sum(row.filled > 1 for row in rows) > 1
+    return is_habit and all(field.startswith(b" ") for field in header + bare)
