@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from popetl.model.results import StepResult
+from popetl.model.wording import counted
 from popetl.run.scheduler import Action
 from popetl.spec.staged import StagingStep
 from popetl.spec.steps import MappingStep, PythonStep, ScriptStep, Step
@@ -79,4 +80,4 @@ def _mapping(command: str, step: MappingStep, context: RunContext, result: StepR
         }
         changes = [f"{count:,} {what}" for what, count in counts.items() if count] or ["nothing changed"]
         position = f"; position {result.position}" if result.position else ""
-        context.say(f"{step.final}: {result.rows_read:,} rows read, {', '.join(changes)}{position}")
+        context.say(f"{step.final}: {counted(result.rows_read, 'row')} read, {', '.join(changes)}{position}")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from popetl.model.results import StepResult
+from popetl.model.wording import counted
 from popetl.run.scheduler import Action
 from popetl.spec.staged import FilesExtract, ProgramStep, RowsExtract, StagedLoad, StagingStep, StreamingStep
 from popetl.spec.steps import Step
@@ -49,7 +50,7 @@ def _stage(step: StagingStep, context: RunContext, result: StepResult) -> None:
         from popetl.steps.loader.retrying import load_step
 
         load_step(step, context, result)
-        context.say(f"{step.name}: staged {result.rows_written:,} rows")
+        context.say(f"{step.name}: staged {counted(result.rows_written, 'row')}")
 
 
 def _load(command: str, step: StagedLoad, context: RunContext, action: Action, result: StepResult) -> None:

@@ -58,7 +58,7 @@ def test_chinook_from_mysql_to_postgres(mysql, postgres):
     script = public_data("chinook/Chinook_MySql.sql").read_text("utf-8-sig").partition("USE `Chinook`;")[2]
     mysql.run(*filter(str.strip, script.split(";\n")))
     out = cli("copy", mysql, postgres, "--verify").out
-    assert "11 of 11 table(s): 15,607 rows, 11 primary key(s), 11 index(es), 11 foreign key(s); each value" in out
+    assert "11 of 11 tables: 15,607 rows, 11 primary keys, 11 indexes, 11 foreign keys; each value" in out
     assert postgres.tables() == mysql.tables()
     for table in mysql.tables():
         assert postgres.all(table) == mysql.all(table)
@@ -369,3 +369,35 @@ def test_a_connector_that_cannot_list_its_tables(shop, sqlite, monkeypatch):
     assert "name each in full with --table" in cli("copy", shop, sqlite, code=2).err
     assert "could not be listed" in cli("copy", shop, sqlite, "--table", "city", "--table", "country").out
     assert (sqlite.all("city"), len(foreign_keys(sqlite))) == ([(1, "fr")], 1)
+
+
+def test_sqlite_columns_with_no_type(new_database, postgres):
+    source, target = new_database("sqlite"), new_database("sqlite")
+    values = [(1, "2026-01-31T09:30:00"), ("1", "2026-01-31"), (2.5, 1769851800), (b"\xff", None), (None, None)]
+    source.make("any_type", "v, at datetime", values)
+    source.make("mixed", "v", [(1,), ("a",)])
+    for _ in range(2):
+        assert cli("copy", source, target, "--json").json["not_copied"] == {}
+        assert repr(target.rows("SELECT * FROM any_type")) == repr(values)
+    assert "of 1 table: 2 rows; each value" in cli("copy", source, target, "--table", "mixed", "--verify").out
+    out = cli("copy", source, postgres, "--table", "mixed").out
+    assert "whose values now share one: mixed.v (text)" in out
+    assert postgres.all("mixed") == [("1",), ("a",)]
+
+
+def test_one_row_and_a_parent_in_another_schema(postgres):
+    postgres.run(
+        "CREATE SCHEMA other; CREATE TABLE other.t (id int PRIMARY KEY)",
+        "CREATE TABLE t (parent int REFERENCES other.t); INSERT INTO t VALUES (NULL)",
+    )
+    out = cli("copy", postgres, "new.db").out
+    assert "t: 1 row read" in out
+    assert "Copied 1 of 1 table: 1 row\n" in out
+    assert "foreign keys: t (parent) to other.t\n" in out
+
+
+def test_a_view_of_the_same_name_keeps_the_rows_of_its_table(shop, db):
+    db.make("mine", "id bigint, head bigint", [(7, 8)])
+    db.run("CREATE VIEW team AS SELECT * FROM mine")
+    assert "target:team is a view" in cli("copy", shop, db, code=1).text
+    assert (db.all("mine"), db.all("city")) == ([(7, 8)], shop.all("city"))

@@ -32,10 +32,11 @@ class SqliteSource(SqlSource):
             for name in map(self.dialect.quote, unknown)
         )
         found = dict(zip(unknown, self.connector.rows(self.select(classes))[0], strict=True))
-        columns = (
-            replace(column, type=_holding(found[column.name] or "")) if column.name in found else column
-            for column in self._schema.columns
-        )
+        # Spelled as SQLite's own, with no name, a table's column stays without a type in another SQLite file. Any
+        # type there would change some values, and keep the rows from passing undecoded.
+        own = self.dialect.name if self.table else ""
+        held = {name: replace(_holding(classes or ""), dialect=own) for name, classes in found.items()}
+        columns = (replace(column, type=held.get(column.name, column.type)) for column in self._schema.columns)
         return replace(self._schema, columns=tuple(columns))
 
     def estimate(self, columns: Sequence[Column]) -> Estimate:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
+from popetl.model.wording import counted
 from popetl.run.ledger import Record
 from popetl.run.report.facts import Run, State, Story, state_of
 from popetl.run.report.markup import Content, Html, table, tag
-from popetl.run.report.words import LABELS, clock, counted, duration, link, moment, remark
+from popetl.run.report.words import LABELS, clock, duration, link, moment, remark
 
 # So that a few bars do not fill the chart.
 _LEAST_SLOTS = 12

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from popetl.model.results import StepStatus
+from popetl.model.wording import counted
 from popetl.run.report.charts import Point, trends
 from popetl.run.report.facts import STATES, Story, ended, state_of
 from popetl.run.report.markup import Content, Html, table, tag
-from popetl.run.report.words import LABELS, counted, duration, link, links, moment, remark, summary
+from popetl.run.report.words import LABELS, duration, link, links, moment, remark, summary
 from popetl.spec.steps import MappingStep
 
 _MOST_OPEN = 3

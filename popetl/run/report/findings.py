@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from popetl.model.results import StepStatus
+from popetl.model.wording import counted
 from popetl.run.report.facts import STATES, TROUBLE, State, Story, ended, state_of
 from popetl.run.report.markup import Html, table, tag
-from popetl.run.report.words import LABELS, counted, link, links, moment, remark, sign, summary
+from popetl.run.report.words import LABELS, link, links, moment, remark, sign, summary
 
 _MOST_CHARACTERS = 10_000
 _MOST_OPEN = 3

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from importlib.resources import files
 
+from popetl.model.wording import counted
 from popetl.run.ledger import INSPECTIONS
 from popetl.run.report.charts import Point, timeline, trends
 from popetl.run.report.details import positions, steps
@@ -14,7 +15,7 @@ from popetl.run.report.diagram import diagram
 from popetl.run.report.facts import STATES, Facts, Run, State, Story
 from popetl.run.report.findings import failed_checks, failures, rejects
 from popetl.run.report.markup import Content, Html, joined, table, tag
-from popetl.run.report.words import LABELS, counted, duration, moment, remark, sign, summary
+from popetl.run.report.words import LABELS, duration, moment, remark, sign, summary
 from popetl.spec.steps import BlockedStep
 
 # Whatever the page holds, a browser runs no script and fetches nothing.

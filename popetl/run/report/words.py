@@ -20,10 +20,6 @@ _SIGNS: dict[State, str] = {"failed": "✕", "unfinished": "…", "skipped": "�
 _NAMES_LISTED = 12
 
 
-def counted(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
-
-
 def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"

@@ -29,7 +29,8 @@ def copy(source: str, target: str, patterns: Sequence[str], context: RunContext,
     context.project = ProjectSpec(settings, ())
     survey = Survey(ends[0], ends[1], context)
     pairs, extras = survey.pairs(patterns), _extras(ends[0], context)
-    copies = [TableCopy(pair, context) for pair in pairs]
+    views = _views(ends[1], context)
+    copies = [TableCopy(pair, context, meets_view=pair.target.object.casefold() in views) for pair in pairs]
     context.project = ProjectSpec(replace(settings, archive_name=_archive_name(pairs, context)), ())
     result = CopyResult(Passes(copies, context).run(verify=verify))
     picked = {pair.relation for pair in pairs}
@@ -43,6 +44,12 @@ def _extras(source: Address, context: RunContext) -> list[Extra] | None:
     with suppress(StepError), context.connected(source.connection) as reading:
         return reading.extras()
     return None
+
+
+def _views(target: Address, context: RunContext) -> set[str]:
+    with suppress(StepError), context.connected(target.connection) as writing:
+        return {relation.object.casefold() for relation in writing.relations() or () if "view" in relation.kind}
+    return set()
 
 
 def _archive_name(pairs: Sequence[Pair], context: RunContext) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 from popetl.model.errors import ConfigError, RunFailed
 from popetl.model.results import StepResult
 from popetl.model.schema import Schema
+from popetl.model.wording import counted
 from popetl.run.starting.newfiles import shown, write_new
 from popetl.run.starting.ordering import parents_first, perform_all
 from popetl.run.starting.proposing import Proposal, propose
@@ -58,7 +59,7 @@ def discover(source: str, target: str, patterns: Sequence[str], context: RunCont
     if left := [str(r) for r in survey.relations or () if r not in picked and (r.kind != "table" or r.is_elsewhere)]:
         context.say(f"Not mapped: {', '.join(left)}")
     unread = '; add it to "include" in popetl.json' * bool(context.settings.include)
-    context.say(f"{shown(path)}: wrote {len(steps)} step(s){unread}")
+    context.say(f"{shown(path)}: wrote {counted(len(steps), 'step')}{unread}")
     return path
 
 

@@ -10,6 +10,7 @@ from popetl.connectors.base.inventory import AUTO_INCREMENT, Extra, Relation
 from popetl.model.results import RunResult
 from popetl.model.schema import Column, Schema
 from popetl.model.types import Kind
+from popetl.model.wording import counted
 from popetl.steps.copying.table import TableCopy
 
 _UNLISTED = "triggers, checks, routines, grants and special indexes"
@@ -56,7 +57,7 @@ def _of_keys(copy: TableCopy) -> Iterator[tuple[str, str]]:
     yield from (("indexes", named(index.columns)) for index in copy.missing_indexes())
     for key in copy.parents:
         if key not in copy.links:
-            yield "foreign keys", f"{named(key.columns)} to {key.parent}"
+            yield "foreign keys", f"{named(key.columns)} to {'.'.join(filter(None, (key.parent_schema, key.parent)))}"
         elif lost := [action for action in key.actions if action not in copy.links[key].actions]:
             yield "key options", f"{named(key.columns)} {' '.join(lost)}"
 
@@ -75,6 +76,8 @@ def _of_columns(copy: TableCopy, counters: set[str]) -> Iterator[tuple[str, str]
         is_text = column.type.kind in (Kind.TEXT, Kind.UNKNOWN)
         if kept and kept.type.kind is Kind.TEXT and (not is_text or column.type.choices != kept.type.choices):
             yield "types, which became text", f"{name} ({column.type})"
+        if kept and column.type.kind is Kind.UNKNOWN and column.type.dialect and kept.type.kind is not Kind.UNKNOWN:
+            yield "columns of any type, whose values now share one", f"{name} ({kept.type})"
 
 
 def _is_whole(column: Column) -> bool:
@@ -84,14 +87,14 @@ def _is_whole(column: Column) -> bool:
 def summary(copies: Sequence[TableCopy], result: CopyResult, *, verified: bool) -> str:
     loaded = [copy for copy in copies if copy.is_loaded]
     counts = {
-        "primary key(s)": sum(map(_has_key, loaded)),
-        "index(es)": sum(len({*copy.schema.indexes} - {*copy.missing_indexes()}) for copy in loaded),
-        "foreign key(s)": sum(len(copy.links) for copy in loaded),
+        ("primary key",): sum(map(_has_key, loaded)),
+        ("index", "indexes"): sum(len({*copy.schema.indexes} - {*copy.missing_indexes()}) for copy in loaded),
+        ("foreign key",): sum(len(copy.links) for copy in loaded),
     }
-    keys = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+    keys = "".join(f", {counted(count, *what)}" for what, count in counts.items() if count)
     rows = sum(step.rows_read for step, copy in zip(result.steps, copies, strict=True) if copy.is_loaded)
     proof = "; each value is verified" * (verified and result.ok)
-    lines = [f"Copied {len(loaded):,} of {len(copies):,} table(s): {rows:,} rows{keys}{proof}"]
+    lines = [f"Copied {len(loaded):,} of {counted(len(copies), 'table')}: {counted(rows, 'row')}{keys}{proof}"]
     for step in result.steps:
         notes = (note for table in step.tables if table["action"] == "archive" for note in table["notes"])
         lines += (f"{step.name} differed, so {note}" for note in notes if note.startswith("the old table"))

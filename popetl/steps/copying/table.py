@@ -20,8 +20,9 @@ _LOCK_PAUSE = 0.25
 
 
 class TableCopy:
-    def __init__(self, pair: Pair, context: RunContext) -> None:
+    def __init__(self, pair: Pair, context: RunContext, *, meets_view: bool) -> None:
         self.pair = pair
+        self._meets_view = meets_view
         self._context = context
         self.step = CopyStep(
             name=pair.name,
@@ -43,6 +44,11 @@ class TableCopy:
         self.is_loaded = False
 
     def describe(self, pairs: Pairs) -> None:
+        if self._meets_view and not self.step.append:
+            raise StepError(
+                f"{self.pair.target} is a view, and replacing its rows would delete those of another table; "
+                "drop or rename the view, or name another target"
+            )
         with opened_source(self.pair.source, self._context) as (reading, source):
             self.schema, self.parents = source.schema(), pairs.parents(self.pair, reading)
         with self._context.connected(self.pair.target.connection) as writing:

@@ -15,6 +15,7 @@ from popetl.model.rejects import Group
 from popetl.model.results import StepResult
 from popetl.model.schema import Schema
 from popetl.model.state import TargetState
+from popetl.model.wording import counted
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.faults import described
@@ -87,7 +88,7 @@ def retry(step: MappingStep, context: RunContext, result: StepResult) -> None:
             setattr(result, count, getattr(result, count) + getattr(part, count))
     if groups:
         changes = f"{result.rows_inserted:,} inserted, {result.rows_updated:,} updated"
-        context.say(f"{step.final}: {result.rows_read:,} rows tried again, {changes}")
+        context.say(f"{step.final}: {counted(result.rows_read, 'row')} tried again, {changes}")
     show(step, context, result)
     if unread := sum(reject["stage"] == "read" for reject in result.rejects):
         cure = f"correct them in the source and load it{' with --full-refresh' * bool(step.inc)}"

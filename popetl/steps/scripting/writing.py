@@ -17,6 +17,7 @@ from popetl.model.endpoints import Endpoint
 from popetl.model.errors import Locked, PopetlError, RunFailed
 from popetl.model.results import RunResult, StepResult
 from popetl.model.schema import match_name, suggest
+from popetl.model.wording import counted
 from popetl.spec.steps import Entry, MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.loader.retrying import load_step
@@ -53,7 +54,7 @@ def write_all(
         result.status, result.error, result.locked = "error", message, isinstance(error, Locked)
         raise RunFailed(RunResult([result])) from None
     result.seconds = round(time.monotonic() - started, 3)
-    context.say(f"{target}: {result.rows_written:,} rows written")
+    context.say(f"{target}: {counted(result.rows_written, 'row')} written")
     return result
 
 

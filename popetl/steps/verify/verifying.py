@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from popetl.model.errors import Miscut, StepError
 from popetl.model.results import StepResult
+from popetl.model.wording import counted
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.structure import NothingYet
@@ -46,7 +47,7 @@ def _verify(step: MappingStep, context: RunContext, result: StepResult, *, may_c
                 comparison.show(tally.first(SHOWN - len(result.differences)))
                 raise StepError(message(str(step.final), result))
             kept = tally.kept
-    remarks = [f"{step.final}: equals its source, {result.rows_read:,} rows"]
+    remarks = [f"{step.final}: equals its source, {counted(result.rows_read, 'row')}"]
     remarks += [f"it also keeps {kept:,} other rows"] * bool(kept)
     remarks += [f"not compared: {', '.join(pairing.passed_over)}"] * bool(pairing.passed_over)
     context.say("; ".join(remarks))
