@@ -41,7 +41,3 @@ def surplus(step: MappingStep, existing: Schema, wanted: Schema) -> list[str]:
         return []
     others = (name for name in existing.names if not wanted.find(name) and not (existing.is_open and name == "_id"))
     return [f"the source has no column {name!r}" for name in others]
-
-
-def may_be_empty(step: MappingStep) -> bool:
-    return step.may_be_empty
