@@ -66,5 +66,5 @@ class Span:
     includes_high: bool = False
     # Instead of a range: the rows where the column is NULL.
     nulls: bool = False
-    # Besides the range: those rows too. Only for a source that scans for spans.
+    # Besides the range: those rows too. Only for a source that shares scans.
     with_nulls: bool = False

@@ -120,7 +120,7 @@ class FilteredSource(FilteringSource):
     spans: tuple[Span, ...] = ()
     max_rejects: int | None = None
 
-    scans_for_spans = True
+    scans_for_spans = shares_scans = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "serves_workers", self.whole.serves_workers)

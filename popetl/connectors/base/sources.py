@@ -121,6 +121,8 @@ class FilteringSource(Source):
 
     # Each span costs a pass over all rows.
     scans_for_spans: ClassVar[bool] = False
+    # popetl's own test of each batch decides a span, so several can share a scan.
+    shares_scans: ClassVar[bool] = False
 
     @abstractmethod
     def within(self, span: Span) -> FilteringSource:

@@ -52,7 +52,7 @@ class Cursor:
 
     def greatest(self, span: Span) -> str | None:
         """No row may lie above the span, so one scan answers for all of them."""
-        if not self._source.scans_for_spans:
+        if not self._source.shares_scans:
             return self._source.extreme(span, self._reading, greatest=True)
         top = pa.record_batch([pa.array([self._top], pa.string())], [span.column])
         return self._top if lies_within(span, top).true_count else None

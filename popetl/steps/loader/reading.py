@@ -68,7 +68,7 @@ class Reading:
             if floor and span and not span.nulls:
                 part = part.within(floor)
             portion = Portion(part.cut(self._named, 1), edge.sift) if edge else Portion(self._slices(part))
-            if increment and span and source.scans_for_spans and len(portion.slices) == 1:
+            if increment and span and source.shares_scans and len(portion.slices) == 1:
                 together.append((span, edge))
             else:
                 self.portions.append(portion)
