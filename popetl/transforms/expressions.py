@@ -41,6 +41,8 @@ _FREE_SCALE = 10
 
 def _engine() -> duckdb.DuckDBPyConnection:
     engine = duckdb.connect(config=_SEALED)
+    if not duckdb.__version__.startswith("1."):  # it would fail also in a row that the expression guards
+        engine.execute("SET error_on_division_by_zero = false")
     return engine.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true")
 
 
