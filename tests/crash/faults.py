@@ -181,8 +181,8 @@ class FillDisk(Fault):
 
     @staticmethod
     def suits(source, target, has_workers):
-        # A load into PostgreSQL needs no file.
-        return getattr(target, "kind", "") != "postgres"
+        # A load into a server needs no file.
+        return getattr(target, "kind", "") not in ("postgres", "mysql")
 
     def strike(self, run, hold):
         _limit_files(run.pid, self.random.choice([0, 0, 100, 1000, 8192]))

@@ -41,7 +41,7 @@ def _named(value):
         (Setting("postgres", "inc_merge", "mysql"), [(EndSessions, "publish"), (Kill, "commit")]),
         (Setting("postgres", "window", "postgres", has_function=False), [(Disconnect, "move"), (Kill, "publish")]),
         thorough(Setting("postgres", "landing"), [(Terminate, "move"), (Kill, "publish")]),
-        (Setting("mysql", "append"), [(LoseCommitsAnswer, "commit"), (FillDisk, "plan")]),
+        (Setting("mysql", "append"), [(LoseCommitsAnswer, "commit"), (Kill, "move")]),
         thorough(Setting("mysql", "inc", "sqlite"), [(Disconnect, "state"), (KillBefore, "tidy")]),
         thorough(Setting("mysql", "delete_missing", resumes=True), [(Kill, "move"), (Terminate, "move")]),
         thorough(Setting("mysql", "parent"), [(Kill, "publish")]),
@@ -58,12 +58,6 @@ def test_a_fault_leaves_old_or_new_rows_and_the_next_run_succeeds(trial, setting
     for kind, stage in nights:
         # A signal may come too late to be felt.
         assert any(begun.night(kind, stage, then=Kill) for _ in range(5)), f"{kind.__name__} never struck at {stage}"
-
-
-def test_a_temporary_folder_that_outlives_its_lock_is_swept(trial):
-    begun = trial(Setting("mysql", "replace"))
-    assert begun.night(faults.TerminateBefore, "tidy", -4)
-    assert begun.struck[0][0].action.startswith("os.rmdir popetl-scratch")
 
 
 def test_a_signal_that_comes_too_late_lets_the_run_report_its_success(trial):

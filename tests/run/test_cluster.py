@@ -87,7 +87,7 @@ def test_a_missing_scheduler_is_named(work, flag):
 
 
 def test_without_dask_the_extra_is_named(work, monkeypatch):
-    monkeypatch.setattr("popetl.project.find_spec", lambda name: None)
+    monkeypatch.setattr("popetl.run.opening.find_spec", lambda name: None)
     work.write("s.csv", "id\n1\n")
     work.steps({"source": ["file", "s.csv"], "target": ["file", "t.csv"]})
     assert 'pip install ".[dask]"' in work.fails("load", "--scheduler", f"127.0.0.1:{free_port()}", code=2)

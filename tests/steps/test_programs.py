@@ -156,6 +156,12 @@ def test_a_stopped_run_leaves_no_process_and_the_next_no_file(work, scratch, req
     assert list(scratch.glob("popetl-*")) == []
 
 
+def test_a_temporary_folder_that_outlives_its_lock_is_swept(work, scratch):
+    (scratch / "popetl-scratch-0123456789abcdef-files/left").mkdir(parents=True)
+    pipeline(work, command("true")).cli("run")
+    assert list(scratch.iterdir()) == []
+
+
 @pytest.fixture
 def lines(work, monkeypatch):
     """Written to files that become several splits. Gives them as a reducer must get them."""
