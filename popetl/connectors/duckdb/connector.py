@@ -128,18 +128,19 @@ class DuckdbConnector(SqlConnector):
             return as_text(name, column.type.native)
         return f"CAST({name} AS {spelling})" if spelling else name
 
-    def stream(self) -> Generator[pa.RecordBatch, None, None]:
-        """The rows of the last statement."""
+    def stream(self, query: str = "") -> Generator[pa.RecordBatch, None, None]:
+        """The rows of a query; or else of the last statement, which DuckDB 2 holds whole."""
         try:
-            with self.translating(), self.session.to_arrow_reader(_ROWS_AT_ONCE) as reader:
+            with self.translating():
+                reader = (self.session.sql(query) if query else self.session).to_arrow_reader(_ROWS_AT_ONCE)
+            with self.translating(), reader:
                 yield from reader
         except (OSError, pa.ArrowException) as error:  # DuckDB's own, passed on by Arrow
             raise self.failure(error) from None
 
     def read(self, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]:
         with self.translating(), small_cache(self.session, self.memory_limit):
-            self.session.execute(query)
-            for data in sized(self.stream()):
+            for data in sized(self.stream(query)):
                 yield Batch(pa.record_batch(list(map(within_reach, data)), [column.name for column in columns]))
 
     def writing(self, table: TableName, columns: Sequence[Column]) -> Writer:
