@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popetl.dialects.capacity import holds
+from popetl.dialects.duckdb import DIALECT
 from popetl.model import types
 from popetl.model.errors import Misfit
 from popetl.model.schema import Column
@@ -71,7 +72,9 @@ def names_in(sql: str) -> list[str]:
     with closing(_engine()) as engine:
         try:
             duckdb.SQLExpression(sql)
-            (serialized,) = engine.execute("SELECT json_serialize_sql(?)", [f"SELECT ({sql}\n)"]).fetchall()[0]
+            # A bound parameter would make DuckDB import pandas.
+            query = DIALECT.literal(f"SELECT ({sql}\n)")
+            (serialized,) = engine.execute(f"SELECT json_serialize_sql({query})").fetchall()[0]
             nodes = list(_nodes(json.loads(serialized)))
         except RecursionError:
             raise ValueError(f"the expression {sql!r:.200} is nested too deeply; calculate it in a query") from None
