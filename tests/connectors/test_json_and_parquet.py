@@ -68,3 +68,13 @@ def test_files_of_integers_and_of_doubles_take_a_type_that_holds_both(work, sqli
         parquet.write_table(pa.table({"n": values}), work.write(f"{name}.parquet", ""))
     work.steps({"source": ["file", "*.parquet"], "target": ["sqlite", "t"]}).cli("run")
     assert [(n, type(n)) for (n,) in sqlite.all("t")] == [(n, type(n)) for n in expected]
+
+
+def test_periods_in_parquet_are_not_taken_for_numbers_in_silence(work, sqlite):
+    import pandas as pd
+
+    pd.DataFrame({"month": pd.period_range("2024-01", periods=1, freq="M")}).to_parquet(work.folder / "in.parquet")
+    work.steps({"source": ["file", "in.parquet"], "target": ["sqlite", "t"]})
+    for outcome in (work.cli("load"), work.process("load")):
+        assert "'month' of in.parquet holds pandas' periods" in outcome.err
+    assert sqlite.all("t") == [(648,)]

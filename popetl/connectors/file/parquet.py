@@ -38,6 +38,12 @@ class ParquetReader(Reader):
         self.file = file
         with file.reporting(), opened_parquet(self.file) as opened:
             self.columns = tuple(map(column_of, opened.schema_arrow))
+            self.warnings = [
+                f"the column {field.name!r} of {file.name} holds pandas' periods, which arrive as counts from 1970; "
+                "write it with .dt.to_timestamp() for dates"
+                for field in opened.schema_arrow
+                if _extension(field) == "pandas.period"
+            ]
             self._group_rows = [opened.metadata.row_group(at).num_rows for at in range(opened.num_row_groups)]
             self._int96 = {column.path for column in opened.schema if column.physical_type == "INT96"}
 
@@ -68,6 +74,12 @@ class ParquetReader(Reader):
                 f"the column {name!r} of {self.file.name} has nanoseconds in the old INT96 form, which would "
                 "be lost; write it as a TIMESTAMP"
             )
+
+
+def _extension(field: pa.Field) -> str:
+    """Its type bears the name only once the library that made it has registered it."""
+    unregistered = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+    return str(getattr(field.type, "extension_name", unregistered))
 
 
 def _batch_rows(opened: parquet.ParquetFile, group: int, names: list[str]) -> int:
