@@ -56,8 +56,9 @@ def writing_messages(*, quiet: bool, verbose: bool, as_json: bool, log_file: str
         except OSError as error:
             raise click.UsageError(f"cannot write the log file {log_file}: {error.strerror}") from None
         handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    # Dask would print tracebacks for what popetl reports itself.
-    logging.getLogger("distributed.client").addFilter(_never)
+    # These would print what popetl reports itself.
+    for library in ("distributed.client", "psycopg"):
+        logging.getLogger(library).addFilter(_never)
     level = log.level
     log.setLevel(detail)
     for handler in handlers:

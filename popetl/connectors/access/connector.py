@@ -9,24 +9,19 @@ from popetl.connectors.access.file import AccessFile
 from popetl.connectors.access.script import AccessScript
 from popetl.connectors.access.source import AccessSource
 from popetl.connectors.access.table import AccessTable
-from popetl.connectors.base import Connector, ScriptSession, Source, Target
+from popetl.connectors.base import PollingConnector, ScriptSession, Source, Target
 from popetl.connectors.base.inventory import Relation
 from popetl.model.endpoints import Connection, Endpoint
-from popetl.model.errors import Interrupted, StepError
+from popetl.model.errors import StepError
 
 _KINDS = {OBJECT_TABLE: "table", OBJECT_QUERY: "view"}
 
 
-class AccessConnector(Connector):
+class AccessConnector(PollingConnector):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        self._file = AccessFile(Path(connection.database or ""), self._pulse)
+        self._file = AccessFile(Path(connection.database or ""), self.require_running)
         self._script: AccessScript | None = None
-        self._is_interrupted = False
-
-    def _pulse(self) -> None:
-        if self._is_interrupted:
-            raise Interrupted
 
     def check(self) -> None:
         if self._file.current() is None and not self._file.path.parent.is_dir():
@@ -47,9 +42,6 @@ class AccessConnector(Connector):
     def script(self, notify: Callable[[str], None]) -> ScriptSession:
         self._script = AccessScript(self._file)
         return self._script
-
-    def interrupt(self) -> None:
-        self._is_interrupted = True
 
     def close(self) -> None:
         if self._script:

@@ -1,8 +1,8 @@
 """What the load protocol asks of a system. A connector implements these classes."""
 
-from popetl.connectors.base.batches import BATCH_BYTES, ROW_BYTES, Batch, Unread, batch_bytes
+from popetl.connectors.base.batches import BATCH_BYTES, ROW_BYTES, TOO_LONG, Batch, Unread, batch_bytes
 from popetl.connectors.base.loads import Counts, Load, Refusal, Write
-from popetl.connectors.base.sessions import Connector, ScriptSession
+from popetl.connectors.base.sessions import Connector, PollingConnector, ScriptSession
 from popetl.connectors.base.sources import Estimate, FilteringSource, InputFile, Slice, Source, Version
 from popetl.connectors.base.targets import Table, Target
 from popetl.connectors.base.writers import Journal, Receipt, Sink, Writer
@@ -10,6 +10,7 @@ from popetl.connectors.base.writers import Journal, Receipt, Sink, Writer
 __all__ = [
     "BATCH_BYTES",
     "ROW_BYTES",
+    "TOO_LONG",
     "Batch",
     "Connector",
     "Counts",
@@ -18,6 +19,7 @@ __all__ = [
     "InputFile",
     "Journal",
     "Load",
+    "PollingConnector",
     "Receipt",
     "Refusal",
     "ScriptSession",

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 BATCH_BYTES = 1 << 20
 # A longer row is refused.
 ROW_BYTES = 256 << 20
+TOO_LONG = f"is longer than the {ROW_BYTES >> 20} MiB that a row may have"
 
 
 def batch_bytes(width: int) -> int:

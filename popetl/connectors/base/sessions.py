@@ -11,6 +11,7 @@ from popetl.connectors.base.inventory import Extra, Relation
 from popetl.connectors.base.sources import Source
 from popetl.connectors.base.targets import Target
 from popetl.model.endpoints import Connection, Endpoint
+from popetl.model.errors import Interrupted
 
 if TYPE_CHECKING:
     from popetl.sqltext.lexer import Lexicon
@@ -102,3 +103,16 @@ class Connector(ABC):
 def _plain(connection: Connection) -> Connection:
     host = (connection.host or "").lower()
     return replace(connection, host="" if host in ("localhost", "127.0.0.1", "::1") else host)
+
+
+class PollingConnector(Connector):
+    """Works in popetl's own loops, which ask as they go whether to stop."""
+
+    _is_interrupted = False
+
+    def interrupt(self) -> None:
+        self._is_interrupted = True
+
+    def require_running(self) -> None:
+        if self._is_interrupted:
+            raise Interrupted

@@ -1,18 +1,15 @@
 from __future__ import annotations
 
-from popetl.connectors.base import Connector, Source, Target
+from popetl.connectors.base import PollingConnector, Source, Target
 from popetl.connectors.base.inventory import Extra, Relation
 from popetl.connectors.file.inventory import file_for, files_in
 from popetl.connectors.file.location import folder_of
 from popetl.connectors.file.source import FileSource
 from popetl.connectors.file.target import FileTarget
 from popetl.model.endpoints import Endpoint
-from popetl.model.errors import Interrupted
 
 
-class FileConnector(Connector):
-    _is_interrupted = False
-
+class FileConnector(PollingConnector):
     def check(self) -> None:
         folder_of(self.connection, self.connection.options).check()
 
@@ -29,11 +26,4 @@ class FileConnector(Connector):
         return FileSource(endpoint)
 
     def target(self, endpoint: Endpoint) -> Target:
-        return FileTarget(endpoint, self._require_running)
-
-    def interrupt(self) -> None:
-        self._is_interrupted = True
-
-    def _require_running(self) -> None:
-        if self._is_interrupted:
-            raise Interrupted
+        return FileTarget(endpoint, self.require_running)

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from popetl.connectors.base import ROW_BYTES, Batch, batch_bytes
+from popetl.connectors.base import ROW_BYTES, TOO_LONG, Batch, batch_bytes
 from popetl.connectors.file.blocks import Block, Flaw, sound_ranges
 from popetl.connectors.file.flaws import NEVER_CLOSED, QUOTE_CURE, Sieve, line_end
 from popetl.connectors.file.layout import find_layout
-from popetl.connectors.file.reading import BOM, TOO_LONG, UNNAMED, File, Part, Reader, is_text
+from popetl.connectors.file.reading import BOM, UNNAMED, File, Part, Reader, is_text
 from popetl.connectors.file.spacing import Spaced
 from popetl.model import types
 from popetl.model.errors import Miscut

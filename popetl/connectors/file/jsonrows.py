@@ -16,9 +16,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popetl.connectors.base import ROW_BYTES, Batch, Unread
+from popetl.connectors.base import ROW_BYTES, TOO_LONG, Batch, Unread
 from popetl.connectors.file.blocks import Block, Flaw
-from popetl.connectors.file.reading import BOM, TOO_LONG, File, Part, Reader, is_text, shown
+from popetl.connectors.file.reading import BOM, File, Part, Reader, is_text, shown
 from popetl.model import types
 from popetl.model.errors import StepError
 from popetl.model.jsontext import cure_at, is_too_deep

@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from popetl.connectors.base import BATCH_BYTES, ROW_BYTES, Batch, Unread
+from popetl.connectors.base import BATCH_BYTES, Batch, Unread
 from popetl.connectors.file.location import Location
 from popetl.connectors.file.options import FileOptions
 from popetl.model.errors import StepError
@@ -22,7 +22,6 @@ from popetl.model.schema import Column
 # A range of bytes or of row groups; None runs to the end.
 Part = tuple[int, int | None]
 BOM = b"\xef\xbb\xbf"
-TOO_LONG = f"is longer than the {ROW_BYTES >> 20} MiB that a row may have"
 UNNAMED = "has a value in a column with no name; name it in the header"
 _KEEP_BYTES = "popetl.keep_bytes"
 _KEPT_BYTE = re.compile(rb"(\xed[\xb0-\xb3][\x80-\xbf])")

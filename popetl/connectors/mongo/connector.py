@@ -11,11 +11,11 @@ from bson.errors import BSONError
 from pymongo import MongoClient, ReadPreference, WriteConcern, errors, periodic_executor
 from pymongo.database import Database
 
-from popetl.connectors.base import Connector, Source, Target
+from popetl.connectors.base import PollingConnector, Source, Target
 from popetl.connectors.base.inventory import Relation
 from popetl.connectors.mongo.extended import CODEC, Document
 from popetl.model.endpoints import Connection, Endpoint
-from popetl.model.errors import ConnectionLost, Denied, Interrupted, StepError, Unreachable
+from popetl.model.errors import ConnectionLost, Denied, StepError, Unreachable
 
 _DEFAULTS = {"appname": "popetl", "serverselectiontimeoutms": 3000}
 _UNAUTHORIZED, _AUTHENTICATION_FAILED = 13, 18
@@ -23,11 +23,10 @@ _UNAUTHORIZED, _AUTHENTICATION_FAILED = 13, 18
 _PASSING_CODES = (43, 175, 237, 112, 24)
 
 
-class MongoConnector(Connector):
+class MongoConnector(PollingConnector):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._client: MongoClient[Document] | None = None
-        self._is_interrupted = False
         # The comment by which `interrupt` finds this connector's long reads.
         self.tag = f"popetl {uuid.uuid4().hex}"
         self.hello: Mapping[str, Any] = {}
@@ -97,10 +96,6 @@ class MongoConnector(Connector):
                 raise ConnectionLost(_message(error)) from None
             raise (Denied if code == _UNAUTHORIZED else StepError)(_message(error)) from None
 
-    def require_running(self) -> None:
-        if self._is_interrupted:
-            raise Interrupted
-
     def check(self) -> None:
         with self.translating():
             self.reading.list_collection_names(authorizedCollections=True)
@@ -126,7 +121,7 @@ class MongoConnector(Connector):
         return MongoTable(self, endpoint)
 
     def interrupt(self) -> None:
-        self._is_interrupted = True
+        super().interrupt()
         if self._client is not None:
             tagged = [{place: self.tag} for place in ("command.comment", "cursor.originatingCommand.comment")]
             for operation in self._client.admin.aggregate([{"$currentOp": {}}, {"$match": {"$or": tagged}}]):

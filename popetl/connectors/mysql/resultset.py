@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from mysql.connector import errors
 
-from popetl.connectors.base import ROW_BYTES, batch_bytes
+from popetl.connectors.base import ROW_BYTES, TOO_LONG, batch_bytes
 from popetl.model.errors import StepError
 
 _HEADER = Struct("<I")
@@ -57,7 +57,7 @@ def _rows(session: Any, block_bytes: int) -> Iterator[tuple[bytearray, array[int
             joining = starts[-1] if size == _FULL else None
         if joining is not None:
             if at - joining > ROW_BYTES:
-                raise StepError(f"a row is longer than the {ROW_BYTES >> 20} MiB that a row may have")
+                raise StepError(f"a row {TOO_LONG}")
             continue
         is_last = bool(starts) and _ends_result(session, block, starts[-1], at)
         if is_last or at >= block_bytes:

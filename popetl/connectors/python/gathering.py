@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from popetl.connectors.base import BATCH_BYTES, ROW_BYTES, Unread, batch_bytes
+from popetl.connectors.base import BATCH_BYTES, ROW_BYTES, TOO_LONG, Unread, batch_bytes
 from popetl.connectors.halves import misfits
 from popetl.connectors.python import Rows
 from popetl.connectors.python.columns import Typed, from_arrow, from_values
@@ -31,7 +31,6 @@ _MOST_ROWS = 65_536
 # Python's objects take several times the room of Arrow's values.
 _HELD_BYTES = 4 * BATCH_BYTES
 _FLAT = frozenset((NoneType, bool, int, float, str, bytes, Decimal, date, datetime))
-_TOO_LONG = f"is longer than the {ROW_BYTES >> 20} MiB that a row may have"
 
 
 class Gatherer:
@@ -117,7 +116,7 @@ class Gatherer:
                         row[name] = deepcopy(value)
                         size += len(repr(value))
         if size > ROW_BYTES:
-            self._set_aside(self._count, shown(row), _TOO_LONG)
+            self._set_aside(self._count, shown(row), TOO_LONG)
             return
         if not row.keys() <= self._names.keys():
             self._admit(row)

@@ -10,38 +10,28 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from popetl.connectors.base import Batch, Connector, Estimate, Slice, Source, Target
+from popetl.connectors.base import Batch, Connector, Estimate, PollingConnector, Slice, Source, Target
 from popetl.connectors.python import Rows
 from popetl.connectors.python.gathering import Gatherer
 from popetl.connectors.python.spool import Chunk, Spool, SpoolFile
 from popetl.model import types
 from popetl.model.endpoints import Endpoint
-from popetl.model.errors import Interrupted
 from popetl.model.schema import Column, Schema
 from popetl.model.types import DataType, Kind
 from popetl.values.arrow import arrow_type
 from popetl.values.text import to_text
 
 
-class PythonConnector(Connector):
-    _is_interrupted = False
-
+class PythonConnector(PollingConnector):
     def check(self) -> None:
         """The extract was imported when the project was read."""
 
     def source(self, endpoint: Endpoint) -> Source:
         self._is_interrupted = False
-        return PythonSource(endpoint, self._require_running)
+        return PythonSource(endpoint, self.require_running)
 
     def target(self, endpoint: Endpoint) -> Target:
         raise NotImplementedError
-
-    def interrupt(self) -> None:
-        self._is_interrupted = True
-
-    def _require_running(self) -> None:
-        if self._is_interrupted:
-            raise Interrupted
 
 
 @dataclass(frozen=True)

@@ -222,7 +222,7 @@ class View(Source):
             lacking = f"type for {unknown!r}" if unknown else "columns"
             raise StepError(
                 f"{self._step.place}: what {transform.code} returns for a batch with no rows has no {lacking}; "
-                f"declare its columns, as in outputs={{{unknown or 'name'!r}: str}}"
+                f"declare its columns, as in outputs={{{unknown or 'name'!r}: str}}, or int, Decimal or the like"
             )
         return {name: Column(name, data_type) for name, data_type in found.items()}
 
