@@ -5,7 +5,7 @@ from popetl.connectors.base.loads import Counts, Load, Refusal, Write
 from popetl.connectors.base.sessions import Connector, PollingConnector, ScriptSession
 from popetl.connectors.base.sources import Estimate, FilteringSource, InputFile, Slice, Source, Version
 from popetl.connectors.base.targets import Table, Target
-from popetl.connectors.base.writers import Journal, Receipt, Sink, Writer
+from popetl.connectors.base.writers import Journal, Receipt, Sink, StreamingWriter, Writer
 
 __all__ = [
     "BATCH_BYTES",
@@ -26,6 +26,7 @@ __all__ = [
     "Sink",
     "Slice",
     "Source",
+    "StreamingWriter",
     "Table",
     "Target",
     "Unread",

@@ -19,8 +19,6 @@ class Writer(ABC):
 
     # A `write` that raises Misfit has stored none of its rows, and others may follow.
     recovers: bool = False
-    # It has `write_together`.
-    streams: bool = False
 
     def encode(self, data: pa.RecordBatch) -> Any:
         """What `write` takes. It uses no connection, and runs while the batch before is being written."""
@@ -30,16 +28,23 @@ class Writer(ABC):
     def write(self, data: Any) -> None:
         """Like `encode`, it raises Misfit for a row that the system refuses, where it can tell which."""
 
-    def write_together(self, batches: Iterator[Any]) -> None:
-        """As `write`, in one statement, so that the server never waits. A Misfit counts from the first batch."""
-        raise NotImplementedError
-
     def finish(self) -> None:  # noqa: B027
         """Sends what `write` has held back. A SQL load calls it after the last batch."""
 
     def write_raw(self, blocks: Iterator[bytes]) -> int:
         """Writes rows in the format that `Target.raw_format` named, and counts them."""
         raise NotImplementedError
+
+
+class StreamingWriter(Writer):
+    """Takes several batches in one statement, so that the server does not wait between them."""
+
+    def write(self, data: Any) -> None:
+        self.write_together(iter([data]))
+
+    @abstractmethod
+    def write_together(self, batches: Iterator[Any]) -> None:
+        """A Misfit counts from the first batch."""
 
 
 class Sink(ABC):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popetl.connectors.base import Writer
+from popetl.connectors.base import StreamingWriter
 from popetl.connectors.mysql.infile import offering
 from popetl.connectors.sql.rows import tab_lines
 from popetl.dialects.sql import TableName
@@ -29,9 +29,7 @@ _FORBIDDEN = re.compile(r"(?i)local data is disabled|local infile|used command i
 Encoded: TypeAlias = "tuple[pa.RecordBatch, pa.Buffer | None]"
 
 
-class MysqlWriter(Writer):
-    streams = True
-
+class MysqlWriter(StreamingWriter):
     def __init__(self, connector: MysqlConnector, table: TableName, columns: Sequence[Column]) -> None:
         self._connector = connector
         self._dialect = connector.dialect
@@ -40,9 +38,6 @@ class MysqlWriter(Writer):
 
     def encode(self, data: pa.RecordBatch) -> Encoded:
         return data, tab_lines([_spelled(array) for array in data]) if self._connector.loads_files else None
-
-    def write(self, data: Encoded) -> None:
-        self.write_together(iter([data]))
 
     def write_together(self, batches: Iterator[Encoded]) -> None:
         sent: list[pa.RecordBatch] = []

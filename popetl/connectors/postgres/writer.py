@@ -13,7 +13,7 @@ import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from popetl.connectors.base import Writer
+from popetl.connectors.base import StreamingWriter
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.connectors.sql.rows import tab_lines
 from popetl.dialects.postgres import SENT_AS_TEXT
@@ -31,9 +31,7 @@ _FRAMES = {"binary": (_HEADER, _TRAILER), "text": (b"", b"")}
 Encoded = tuple[str, list[Any]]
 
 
-class PostgresWriter(Writer):
-    streams = True
-
+class PostgresWriter(StreamingWriter):
     def __init__(self, connector: SqlConnector, table: TableName, columns: Sequence[Column]) -> None:
         dialect = connector.dialect
         self._connector = connector
@@ -45,9 +43,6 @@ class PostgresWriter(Writer):
         if any(array is None for array in arrays):
             return "text", [memoryview(tab_lines([to_text(array) for array in data]))]
         return "binary", _encoded(pa.record_batch(arrays, data.schema.names))
-
-    def write(self, data: Encoded) -> None:
-        self.write_together(iter([data]))
 
     def write_together(self, batches: Iterator[Encoded]) -> None:
         counts: list[int] = []

@@ -10,7 +10,7 @@ from typing import Any
 
 from popetl.connectors import connector_for
 from popetl.connectors.ahead import ahead
-from popetl.connectors.base import Batch, Connector, Sink, Slice, Writer
+from popetl.connectors.base import Batch, Connector, Sink, Slice, StreamingWriter, Writer
 from popetl.connectors.halves import few, misfits
 from popetl.model.endpoints import Connection
 from popetl.model.errors import BadValue, Misfit, StepError
@@ -100,7 +100,7 @@ class Transfer:
 
     def write_together(self, first: Moved, stream: Iterator[Moved], writer: Writer) -> list[Moved]:
         """Writes `first` and those that follow it closely. All are held until the end, to name a refused row."""
-        if not (writer.streams and first.batch):
+        if not (isinstance(writer, StreamingWriter) and first.batch):
             self.write(first, writer)
             return [first]
         taken, failures = [first], list[BaseException]()
