@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from popetl.connectors.base import Connector
 
 log = logging.getLogger("popetl")
+_LOCK_PAUSE = 0.25
 Part = TypeVar("Part")
 Item = TypeVar("Item")
 
@@ -138,6 +140,13 @@ class RunContext:
         for interrupt in list(self._interrupts):
             with suppress(Exception):  # it may have finished meanwhile
                 interrupt()
+
+    def waits_for_lock(self, patience: float) -> bool:
+        """Pauses before another try, unless the monotonic clock has reached `patience`."""
+        if time.monotonic() >= patience:
+            return False
+        self.stopped.wait(_LOCK_PAUSE)
+        return True
 
     def require_running(self) -> None:
         if self.stopped.is_set():

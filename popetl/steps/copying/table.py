@@ -16,8 +16,6 @@ from popetl.steps.copying.design import CopyStep
 from popetl.steps.copying.pairs import Pair, Pairs
 from popetl.steps.endpoints import opened_source
 
-_LOCK_PAUSE = 0.25
-
 
 class TableCopy:
     def __init__(self, pair: Pair, context: RunContext, *, meets_view: bool) -> None:
@@ -157,9 +155,8 @@ class TableCopy:
                     statements = change(table.describe() or Schema(()))
                     table.alter(statements, afresh=False)
             except Locked:
-                if time.monotonic() >= patience:
+                if not self._context.waits_for_lock(patience):
                     raise
-                self._context.stopped.wait(_LOCK_PAUSE)
             except ConnectionLost:
                 raise
             except StepError as error:

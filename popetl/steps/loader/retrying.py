@@ -18,7 +18,6 @@ _PAUSES_WHILE_UNREACHED = 2
 _SLOW_REFUSAL_SECONDS = 5
 # How long a server may go on holding the lock of a session that was cut off.
 _OWN_LOCK_SECONDS = 30
-_LOCK_PAUSE = 0.25
 
 
 def load_step(step: MappingStep, context: RunContext, result: StepResult, loader: Loader | None = None) -> None:
@@ -38,9 +37,8 @@ def _load_patiently(loader: Loader, context: RunContext, result: StepResult) -> 
         except Miscut:
             loader.may_cut = False
         except Locked:
-            if time.monotonic() >= patience:
+            if not context.waits_for_lock(patience):
                 raise
-            context.stopped.wait(_LOCK_PAUSE)
         except ConnectionLost as error:
             context.require_running()
             if loader.cannot_repeat:
