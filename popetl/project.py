@@ -36,7 +36,6 @@ class Project(ScriptNames):
         has_files = folder is not None or connections is None
         folder = project_folder(folder if has_files else ".")
         self._origin = Origin(folder, {"connections": connections, **settings}, mappings, has_files)
-        self._listeners = self._origin.listeners
 
     def validate(
         self, *, connect: bool = False, sources: Names = None, targets: Names = None, params: Params = None

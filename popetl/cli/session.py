@@ -48,7 +48,7 @@ def perform(
                 if command in _WITH_PROGRESS and sys.stderr.isatty() and not (quiet or dry_run):
                     from popetl.cli.progress import progress_bars
 
-                    project._listeners.append(stack.enter_context(progress_bars()))
+                    project._origin.listeners.append(stack.enter_context(progress_bars()))
                 outcome, code = getattr(project, command)(**arguments), 0
         except ConfigError as error:
             for problem in error.problems:
