@@ -6,7 +6,9 @@ import logging
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from popetl.connectors import system_of
 from popetl.connectors.filelock import explaining_a_full_disk
@@ -20,6 +22,8 @@ log = logging.getLogger("popetl")
 Action = Callable[[StepResult], None]
 # A script only waits for its server, so it needs no core here.
 _SCRIPTS_AT_ONCE = 8
+# Only the main thread runs a signal's handler, and a signal that another thread was given does not wake it.
+_SECONDS_ASLEEP = 0.05
 
 
 class Scheduler:
@@ -33,6 +37,7 @@ class Scheduler:
         # For each node that has ended: the name of the step whose failure it shares, or None.
         self._ended: dict[Node, str | None] = {}
         self._running: dict[Future[None], Node] = {}
+        self._done: SimpleQueue[Future[None]] = SimpleQueue()
         # A dry run prints in order.
         self._mappings = 1 if context.dry_run else context.settings.processes
         self._scripts = 1 if self._mappings == 1 else max(self._mappings, _SCRIPTS_AT_ONCE)
@@ -72,7 +77,8 @@ class Scheduler:
                     self._context.results[node.step] = result
                     self._finish(node, result)
             elif self._has_room(node.step):
-                self._running[threads.submit(self._perform, node)] = node
+                self._running[future := threads.submit(self._perform, node)] = node
+                future.add_done_callback(self._done.put)
             else:
                 continue
             self._waiting.remove(node)
@@ -101,10 +107,13 @@ class Scheduler:
         return reads, writes
 
     def _collect(self) -> None:
-        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
-            node = self._running.pop(future)
-            future.result()
-            self._ended[node] = None if self._results[node].status == "success" else node.step.name
+        while True:
+            with suppress(Empty):
+                future = self._done.get(timeout=_SECONDS_ASLEEP)
+                break
+        node = self._running.pop(future)
+        future.result()
+        self._ended[node] = None if self._results[node].status == "success" else node.step.name
 
     def _perform(self, node: Node) -> None:
         context, result, started = self._context, self._results[node], time.monotonic()

@@ -146,11 +146,12 @@ def test_batches_that_share_a_statement_all_arrive_and_a_refused_row_is_named(ki
 def test_a_trickle_of_rows_does_not_put_off_a_stop(postgres, work):
     work.write(
         "own.py",
-        "import os, time, popetl\n"
+        "import signal, time, popetl\n"
         "@popetl.transform(outputs=[])\n"
         "def slowly(id: int) -> None:\n"
         "    print('row', id)\n"
-        "    if id == 2: os.kill(os.getpid(), 15)\n"
+        # Any thread may be given a process's signal. This one is not the main thread, which it does not wake.
+        "    if id == 2: signal.raise_signal(15)\n"
         "    time.sleep(0.1)\n",
     )
     for n in range(80):
