@@ -31,6 +31,23 @@ if TYPE_CHECKING:
 _Bound = Mapping[str, DataType | None]
 
 
+@contextmanager
+def explaining(source: Source) -> Iterator[None]:
+    """How the source was read is often the cause, and a plan that fails shows no warnings."""
+    try:
+        yield
+    except StepError as error:
+        error.args = ("; ".join([str(error), *source.warnings]),)
+        raise
+
+
+def bound_for(entry: Entry, existing: Schema | None, dialect: Dialect) -> DataType | None:
+    if entry.type:
+        return dialect.declared(entry.type)
+    column = existing.find(entry.name) if existing else None
+    return column.type if column and column.type.kind is not Kind.UNKNOWN else None
+
+
 class Planner:
     def __init__(
         self,
@@ -48,7 +65,7 @@ class Planner:
         self._dialect = dialect
         self._context = context
         self._schema = source.schema()
-        with self._explaining():
+        with explaining(self._source):
             self._feeds = Feeds(step, self._schema, sort_by_source=context.settings.sort_by_source)
         self._entries = self._feeds.entries
         self._parents = parents or {entry.name: Parent(step, entry, context) for entry in step.refs}
@@ -56,22 +73,13 @@ class Planner:
         if step.source and not isinstance(source, FilteringSource):
             self._condition = with_params(step.source, context.params).where
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        """How the source was read is often the cause, and a plan that fails shows no warnings."""
-        try:
-            yield
-        except StepError as error:
-            error.args = ("; ".join([str(error), *self._source.warnings]),)
-            raise
-
     def plan(self, existing: Schema | None = None) -> Plan:
         """Values that have no declared type are read for the columns in `existing`, not judged anew."""
-        with self._explaining():
+        with explaining(self._source):
             return self._plan(existing)
 
     def _plan(self, existing: Schema | None) -> Plan:
-        bound = {entry.name: self._bound_for(entry, existing) for entry in self._entries}
+        bound = {entry.name: bound_for(entry, existing, self._dialect) for entry in self._entries}
         keeps_rows = self._step.accumulates or self._context.append
         self._source.expect(self._untouched(bound), self._dialect, keeps_rows=keeps_rows)
         typed, schema = self._settle(bound)
@@ -96,10 +104,6 @@ class Planner:
 
     def _declared(self, entry: Entry) -> DataType | None:
         return self._dialect.declared(entry.type) if entry.type else None
-
-    def _bound_for(self, entry: Entry, existing: Schema | None) -> DataType | None:
-        column = existing.find(entry.name) if existing else None
-        return self._declared(entry) or (column.type if column and column.type.kind is not Kind.UNKNOWN else None)
 
     def _unfed(self) -> Iterable[str]:
         for entry in self._entries if self._step.source else ():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import replace
 
@@ -15,31 +15,30 @@ from popetl.model.types import Kind
 from popetl.steps.converting import Converter, Outlet
 from popetl.steps.mapper.differences import widened
 from popetl.steps.plan import Field, Plan
-from popetl.steps.planner import Planner
 from popetl.steps.rejecting import sifted
 from popetl.steps.transforming.running import survivors
 
 
 def fitted(
-    planner: Planner, existing: Schema, reading: Connector | None, dialect: Dialect, max_rejects: int
+    plan_for: Callable[[Schema], Plan], existing: Schema, reading: Connector | None, dialect: Dialect, max_rejects: int
 ) -> tuple[Plan, Schema]:
     """The columns that can stay as they are, and the plan for them.
 
     One that cannot be widened also stays if the load will reject the few rows that do not fit it.
     """
-    plan = planner.plan(existing)
+    plan = plan_for(existing)
     made = {field.name for field in plan.fields if field.inferred and plan.transforms.made.intersection(field.reads)}
     failed, spoiled = _misfitting(plan, existing, set(plan.names) - made, reading, max_rejects)
     if failed:
-        plan = planner.plan(_without(existing, failed))
+        plan = plan_for(_without(existing, failed))
     # Transforms are called only for what they calculate, or if they may drop the rows that do not fit.
     if plan.transforms and (made := made | {field.name for field in plan.fields if _is_among(field, existing, failed)}):
         failed, spoiled = _misfitting(plan, existing, made, reading, max_rejects, is_transformed=True)
-        plan = planner.plan(_without(existing, failed))
+        plan = plan_for(_without(existing, failed))
     wanted = {column.name: field.type for field in plan.fields if (column := existing.find(field.name))}
     if staying := {name for name in spoiled if not widened(existing[name].type, wanted[name], dialect)}:
         failed -= staying
-        plan = planner.plan(_without(existing, failed))
+        plan = plan_for(_without(existing, failed))
     return plan, _without(existing, failed)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from popetl.connectors.base import Source
@@ -18,7 +18,7 @@ from popetl.spec.steps import Entry, MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.keys.parents import Parent
 from popetl.steps.plan import Plan
-from popetl.steps.planner import Planner
+from popetl.steps.planner import Planner, bound_for, explaining
 from popetl.steps.structure import Nameless
 
 if TYPE_CHECKING:
@@ -31,36 +31,29 @@ def planner_for(
     dialect: Dialect,
     context: RunContext,
     parents: Mapping[str, Parent] | None = None,
-) -> Planner:
+) -> Planner | TransformPlanner:
     has_work = step.transforms and not isinstance(source, Nameless)
-    return (_TransformPlanner if has_work else Planner)(step, source, dialect, context, parents)
+    return (TransformPlanner if has_work else Planner)(step, source, dialect, context, parents)
 
 
-class _TransformPlanner(Planner):
-    def __init__(
-        self,
-        step: MappingStep,
-        source: Source,
-        dialect: Dialect,
-        context: RunContext,
-        parents: Mapping[str, Parent] | None,
-    ) -> None:
-        self._known = parents
-        self._step = step
-        self._source = source
-        self._dialect = dialect
-        self._context = context
+@dataclass(frozen=True)
+class TransformPlanner:
+    _step: MappingStep
+    _source: Source
+    _dialect: Dialect
+    _context: RunContext
+    _parents: Mapping[str, Parent] | None
 
     def plan(self, existing: Schema | None = None) -> Plan:
         step = self._step
         assert step.source is not None
-        with self._explaining():
+        with explaining(self._source):
             view = self._view(self._bounds(existing))
         unpicked = replace(
             step, source=replace(step.source, where=""), inc=None, partition=None, append=step.accumulates
         )
         made = view.transforms.made
-        mapping = Planner(unpicked, view, self._dialect, self._context, self._known, made).plan(existing)
+        mapping = Planner(unpicked, view, self._dialect, self._context, self._parents, made).plan(existing)
         reading = self._reading(view.hints)
         warnings = tuple(dict.fromkeys((*reading.warnings, *mapping.warnings)))
         return replace(
@@ -110,7 +103,7 @@ class _TransformPlanner(Planner):
     def _bounds(self, existing: Schema | None) -> Bounds:
         bounds = {}
         for name in self._source.schema().names:
-            if (entry := self._copy_of(name)) and (bound := self._bound_for(entry, existing)):
+            if (entry := self._copy_of(name)) and (bound := bound_for(entry, existing, self._dialect)):
                 if bound.kind is Kind.TEXT:
                     bounds[name] = types.TEXT, False
                 elif bound.kind is Kind.INTEGER and holds(types.BIGINT, bound):  # Arrow's sums wrap around in silence
