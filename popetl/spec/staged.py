@@ -53,11 +53,6 @@ class FilesExtract(StagingStep):
 class RowsExtract(StagingStep, MappingStep):
     format: StagedFormat
 
-    @property
-    def may_be_empty(self) -> bool:
-        """It is the load that empties a table."""
-        return True
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StagedLoad(StagingStep, MappingStep):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from popetl.model.checks import Check
 from popetl.model.endpoints import Connection, Endpoint
 from popetl.model.modes import Incremental, Merge, OnChange, Partition, Seq
+from popetl.model.schema import ForeignKey
 from popetl.spec.schedules import Schedule
 from popetl.transforms.calls import Call
 
@@ -105,6 +106,12 @@ class MappingStep(Step):
     transforms: tuple[Transform, ...] = ()
     before: tuple[ScriptItem, ...] = ()
     after: tuple[ScriptItem, ...] = ()
+    # A source with no rows needs no warning.
+    may_be_empty: bool = False
+    # The table may have columns that the step does not fill.
+    allows_other_columns: bool = True
+    # Unless None, the table is made without its indexes and these foreign keys, which are added after the rows.
+    deferred_keys: tuple[ForeignKey, ...] | None = None
 
     @property
     def connections(self) -> list[Connection]:
@@ -140,11 +147,6 @@ class MappingStep(Step):
     @property
     def has_window(self) -> bool:
         return self.partition is not None and self.partition.start is not None
-
-    @property
-    def may_be_empty(self) -> bool:
-        """A source with no rows needs no warning."""
-        return False
 
     @property
     def accumulates(self) -> bool:

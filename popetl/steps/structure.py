@@ -68,6 +68,16 @@ def wanted_schema(step: MappingStep, plan: Plan, target: Endpoint, dialect: Dial
     return schema
 
 
+def designed_for(step: MappingStep, wanted: Schema, dialect: Dialect) -> Schema:
+    """Its columns also suit the indexes and foreign keys that it does not have yet."""
+    if step.deferred_keys is None:
+        return dialect.design(wanted)
+    designed = dialect.design(replace(wanted, foreign_keys=step.deferred_keys))
+    on_text = (i for i in designed.indexes if any(designed[name].type.kind is types.Kind.TEXT for name in i.columns))
+    at_once = tuple(index for index in on_text if index.unique and dialect.collates_keys)
+    return replace(designed, indexes=at_once, foreign_keys=())
+
+
 def generated_columns(step: MappingStep, dialect: Dialect) -> list[Column]:
     columns = [Column(step.seq.column, dialect.declared(step.seq.type), nullable=False)] if step.seq else []
     if step.merge and step.merge.history:

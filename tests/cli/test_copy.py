@@ -12,6 +12,7 @@ import pytest
 from pyarrow import parquet
 
 import popetl
+from popetl.connectors.postgres.connector import PostgresConnector
 from tests.support.copying import cli, foreign_keys
 from tests.support.systems.duckdb import DATABASE as Duckdb
 from tests.support.systems.sqlite import Sqlite
@@ -401,3 +402,13 @@ def test_a_view_of_the_same_name_keeps_the_rows_of_its_table(shop, db):
     db.run("CREATE VIEW team AS SELECT * FROM mine")
     assert "target:team is a view" in cli("copy", shop, db, code=1).text
     assert (db.all("mine"), db.all("city")) == ([(7, 8)], shop.all("city"))
+
+
+def test_a_target_that_cannot_list_its_views_takes_only_new_tables(shop, postgres, monkeypatch):
+    postgres.make("mine", "id bigint, head bigint", [(7, 8)])
+    postgres.run("CREATE VIEW team AS SELECT * FROM mine")
+    monkeypatch.setattr(PostgresConnector, "relations_query", "SELECT * FROM no_catalog")
+    said = cli("copy", shop, postgres, code=1).text
+    assert "target:team may be a view" in said
+    assert '"no_catalog" does not exist' in said
+    assert (postgres.all("mine"), postgres.all("city")) == ([(7, 8)], shop.all("city"))

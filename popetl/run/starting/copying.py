@@ -30,7 +30,7 @@ def copy(source: str, target: str, patterns: Sequence[str], context: RunContext,
     survey = Survey(ends[0], ends[1], context)
     pairs, extras = survey.pairs(patterns), _extras(ends[0], context)
     views = _views(ends[1], context)
-    copies = [TableCopy(pair, context, meets_view=pair.target.object.casefold() in views) for pair in pairs]
+    copies = [TableCopy(pair, context, views) for pair in pairs]
     context.project = ProjectSpec(replace(settings, archive_name=_archive_name(pairs, context)), ())
     result = CopyResult(Passes(copies, context).run(verify=verify))
     picked = {pair.relation for pair in pairs}
@@ -46,10 +46,12 @@ def _extras(source: Address, context: RunContext) -> list[Extra] | None:
     return None
 
 
-def _views(target: Address, context: RunContext) -> set[str]:
-    with suppress(StepError), context.connected(target.connection) as writing:
-        return {relation.object.casefold() for relation in writing.relations() or () if "view" in relation.kind}
-    return set()
+def _views(target: Address, context: RunContext) -> set[str] | StepError:
+    try:
+        with context.connected(target.connection) as writing:
+            return {relation.object.casefold() for relation in writing.relations() or () if "view" in relation.kind}
+    except StepError as error:
+        return error
 
 
 def _archive_name(pairs: Sequence[Pair], context: RunContext) -> str:

@@ -87,7 +87,8 @@ def _extract_rows(draft: Draft) -> Step | None:
         source = replace(source, connection=_in_database(source.connection, draft.text("database")))
     staged = StagedFormat()
     target = draft.staged(draft.folder, "/part-00000", **staged.options)
-    return _staging(RowsExtract, draft, draft.as_ordinary({key: source, "target": target}), staged)
+    # It is the load that empties a table.
+    return _staging(RowsExtract, draft, draft.as_ordinary({key: source, "target": target}), staged, may_be_empty=True)
 
 
 @_kind(
@@ -154,11 +155,11 @@ def _missing(draft: Draft, *programs: Program | None) -> Step | None:
 
 
 def _staging(
-    kind: type[RowsExtract | StagedLoad], draft: Draft, step: Step | None, staged: StagedFormat
+    kind: type[RowsExtract | StagedLoad], draft: Draft, step: Step | None, staged: StagedFormat, **own: Any
 ) -> Step | None:
     if not isinstance(step, MappingStep):
         return step
-    return kind(**draft.fields | {field.name: getattr(step, field.name) for field in fields(step)}, format=staged)
+    return kind(**draft.fields | {field.name: getattr(step, field.name) for field in fields(step)} | own, format=staged)
 
 
 def _warehouse(draft: Draft) -> Any:

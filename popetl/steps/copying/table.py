@@ -11,18 +11,19 @@ from popetl.connectors.base import Connector, Table
 from popetl.model.errors import ConnectionLost, Locked, StepError
 from popetl.model.results import StepResult
 from popetl.model.schema import ForeignKey, Index, Schema
+from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
-from popetl.steps.copying.design import CopyStep
 from popetl.steps.copying.pairs import Pair, Pairs
 from popetl.steps.endpoints import opened_source
 
 
 class TableCopy:
-    def __init__(self, pair: Pair, context: RunContext, *, meets_view: bool) -> None:
+    def __init__(self, pair: Pair, context: RunContext, views: set[str] | StepError) -> None:
+        """`views` are the target's, casefolded, or the failure to list them."""
         self.pair = pair
-        self._meets_view = meets_view
+        self._views = views
         self._context = context
-        self.step = CopyStep(
+        self.step = MappingStep(
             name=pair.name,
             place=pair.name,
             source=pair.source,
@@ -30,6 +31,9 @@ class TableCopy:
             append=context.append,
             indexes="source",
             on_change="evolve" if context.append else "archive",
+            # Their values would go with the old rows, and no mapping has said that they may.
+            allows_other_columns=context.append,
+            deferred_keys=(),
         )
         # Of the source.
         self.schema = Schema(())
@@ -42,7 +46,7 @@ class TableCopy:
         self.is_loaded = False
 
     def describe(self, pairs: Pairs) -> None:
-        if self._meets_view and not self.step.append:
+        if isinstance(self._views, set) and self.pair.target.object.casefold() in self._views and not self.step.append:
             raise StepError(
                 f"{self.pair.target} is a view, and replacing its rows would delete those of another table; "
                 "drop or rename the view, or name another target"
@@ -53,11 +57,17 @@ class TableCopy:
             target = writing.target(self.pair.target)
             is_table = isinstance(target, Table)
             self.structure = target.describe() if is_table else None
+            if isinstance(self._views, StepError) and self.structure and not self.step.append:
+                raise StepError(
+                    f"{self.pair.target} may be a view, so its rows are not replaced; "
+                    f"name another target, or mend what keeps its database's views from being listed: {self._views}"
+                )
             replaces_rows = not self.step.append and bool(self.structure or not is_table) and target.has_rows()
             if replaces_rows and not is_table:
                 self._require_same_columns(writing)
         keys = tuple(key for key, parent in self.parents.items() if parent)
-        self.step = replace(self.step, foreign_keys=keys, replaces_rows=replaces_rows)
+        # Most databases have empty tables, and the copy of one needs a warning only if it takes the place of rows.
+        self.step = replace(self.step, deferred_keys=keys, may_be_empty=not replaces_rows)
 
     def _require_same_columns(self, writing: Connector) -> None:
         with closing(writing.source(self.pair.target)) as file:

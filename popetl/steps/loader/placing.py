@@ -11,7 +11,6 @@ from popetl.model.endpoints import Endpoint
 from popetl.model.schema import ForeignKey, Schema
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
-from popetl.steps.copying.design import designed_for
 from popetl.steps.endpoints import with_params
 from popetl.steps.faults import naming
 from popetl.steps.keys.children import guard_numbers
@@ -19,7 +18,7 @@ from popetl.steps.keys.linking import Links, lacking
 from popetl.steps.keys.parents import sweep_parents
 from popetl.steps.mapper.telling import kept_as_text
 from popetl.steps.plan import Plan
-from popetl.steps.structure import defined_schema, definition_of, wanted_schema
+from popetl.steps.structure import defined_schema, definition_of, designed_for, wanted_schema
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from popetl.model.schema import Index, Schema
 from popetl.spec.keys import children_of
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
-from popetl.steps.copying.design import surplus
 from popetl.steps.keys.children import guard_numbers, numbered_children
 from popetl.steps.mapper.differences import Differences, compare
 
@@ -50,7 +49,9 @@ class Decider:
         if existing is None:
             return Decision("create", wanted, self.table.creation(self._before_rows(wanted)))
         found = self._compare(existing, wanted)
-        found.harmless += surplus(self.step, existing, wanted)
+        if not self.step.allows_other_columns:
+            others = (n for n in existing.names if not wanted.find(n) and not (existing.is_open and n == "_id"))
+            found.harmless += [f"the source has no column {name!r}" for name in others]
         if not found.structural and not found.indexes:
             return Decision("none", existing)
         policy = self._policy()

@@ -15,7 +15,6 @@ from popetl.model.schema import Schema
 from popetl.spec.keys import parent_of
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
-from popetl.steps.copying.design import designed_for
 from popetl.steps.endpoints import endpoints_read, opened_source
 from popetl.steps.keys.linking import Links
 from popetl.steps.loader.memory import Memory
@@ -28,6 +27,7 @@ from popetl.steps.structure import (
     NothingYet,
     defined_schema,
     definition_of,
+    designed_for,
     empty_source,
     require_known_columns,
     wanted_schema,
@@ -125,7 +125,7 @@ class _TableMapper:
     def _wanted(self, source: Source, reading: Connector | None, existing: Schema | None) -> tuple[Schema, Links]:
         step, dialect = self._step, self._target.dialect
         planner, most = planner_for(step, source, dialect, self._context), step.max_rejects or 0
-        plan, fitting = fitted(planner, existing, reading, dialect, most) if existing else (planner.plan(), None)
+        plan, fitting = fitted(planner.plan, existing, reading, dialect, most) if existing else (planner.plan(), None)
         plan.source.close()
         for check in step.checks:
             check.columns_among(plan.names)
