@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from popetl.model.endpoints import Endpoint
+
 
 @dataclass(frozen=True, kw_only=True)
 class System:
@@ -27,3 +29,5 @@ class System:
     filters: Literal["sql", "document"] = "sql"
     # Takes an object's name and its options, and raises ValueError. By default they are the driver's to judge.
     check_options: Callable[[str, Mapping[str, Any]], object] = lambda name, options: None
+    # Frees what has been kept of a source for its step, whose load is over.
+    release: Callable[[Endpoint], None] = lambda source: None

@@ -22,12 +22,17 @@ def _refuse_connection(name: str, options: Mapping[str, Any]) -> NoReturn:
     raise ValueError('extracts need no connection; remove it, and write ["python", "extracts.py:name"] in the step')
 
 
+def _drop_spool(source: Endpoint) -> None:
+    source.options["rows"].spool = None
+
+
 SYSTEM = System(
     name="python",
     connector="popetl.connectors.python.source:PythonConnector",
     dialect="popetl.dialects.file:DIALECT",
     runs_sql=False,
     check_options=_refuse_connection,
+    release=_drop_spool,
 )
 
 
@@ -61,9 +66,3 @@ def extract_endpoint(written: object, arguments: Mapping[str, Any], where: str, 
         options={"rows": Rows(call, call.check())},
         arguments=json.dumps(arguments, sort_keys=True, default=str) if arguments else "",
     )
-
-
-def release(endpoint: Endpoint | None) -> None:
-    """Frees the disk, once its step is done with the rows."""
-    if endpoint and isinstance(rows := endpoint.options.get("rows"), Rows):
-        rows.spool = None

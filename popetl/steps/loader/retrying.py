@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from popetl.connectors.python import release
+from popetl.connectors import system_of
 from popetl.model.errors import ConnectionLost, Locked, Miscut, StepError, Unreachable
 from popetl.model.results import StepResult
 from popetl.spec.steps import MappingStep
@@ -24,7 +24,8 @@ def load_step(step: MappingStep, context: RunContext, result: StepResult, loader
     try:
         _load_patiently(loader or Loader(step, context, result), context, result)
     finally:
-        release(step.source)
+        if step.source:
+            system_of(step.source.connection.type).release(step.source)
 
 
 def _load_patiently(loader: Loader, context: RunContext, result: StepResult) -> None:
