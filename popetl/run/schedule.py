@@ -11,6 +11,7 @@ from functools import partial
 
 from popetl.model.errors import ConfigError, Locked, StepError, Stopped
 from popetl.model.results import RunResult, StepResult, StepStatus
+from popetl.model.wording import counted
 from popetl.run.graph import Node
 from popetl.run.ledger import step_keys
 from popetl.run.periods import Progress, digest
@@ -143,7 +144,7 @@ class DueRun:
         wanted = with_feeders(node.step for node in chosen if node.step in left)
         self._context.receipts |= {step: digest(stored.run, marks[step]) for step in left}
         assert stored.period is not None
-        done = f"; {len(marks) - len(left)} of {len(marks)} step(s) had finished" * bool(stored.finished)
+        done = f"; {len(marks) - len(left)} of {counted(len(marks), 'step')} had finished" * bool(stored.finished)
         self._context.say(f"{pipeline.name}: due since {_shown(stored.period)}{done}")
         return {
             node: partial(_recorded, self._actions[node], partial(finish, {marks[node.step]}))

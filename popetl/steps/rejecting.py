@@ -13,6 +13,7 @@ from popetl.connectors.base import Batch
 from popetl.connectors.halves import few, misfits
 from popetl.model.errors import BadValue, Misfit
 from popetl.model.rejects import Reject, Stage
+from popetl.model.wording import counted
 from popetl.steps.converting import Converter, Nulled, Outlet
 from popetl.steps.faults import Unfit, described, reason_for
 from popetl.steps.halving import Traced, all_but, kept, rows_of
@@ -20,7 +21,7 @@ from popetl.steps.halving import Traced, all_but, kept, rows_of
 
 def require_few(table: str, rejects: Sequence[Reject], most: int) -> None:
     if len(rejects) > most:
-        limit = f'more than {most:,} row(s) are rejected; correct them, or raise "max_rejects"'
+        limit = f'more than {counted(most, "row is", "rows are")} rejected; correct them, or raise "max_rejects"'
         raise BadValue(f"{table}: {limit}. One of them: {described(rejects[0])}")
 
 
@@ -30,10 +31,10 @@ def sifted(converter: Converter, batch: Batch, nulled: Nulled, most: int) -> tup
     done: dict[str, pa.Array] = {}
     for outlet in converter.in_order:
         while len(batch.data) and len(rejects) <= most:
-            counted: Nulled = Counter()
+            if_it_fits: Nulled = Counter()
             try:
-                done[outlet.field.name] = converter.values(outlet, batch.data, done, counted)
-                nulled.update(counted)
+                done[outlet.field.name] = converter.values(outlet, batch.data, done, if_it_fits)
+                nulled.update(if_it_fits)
                 break
             except Unfit as first:
                 attempt = partial(_attempt, converter, outlet, batch.data, done)

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from popetl.model.schema import Column, suggest
 from popetl.model.types import UNKNOWN, DataType
+from popetl.model.wording import counted
 from popetl.usercode.annotations import annotated_column
 from popetl.usercode.decorators import OPTIONS, Skip
 from popetl.usercode.loading import Code, read_code
@@ -152,7 +153,9 @@ def _row_transform(
     members = _members(meant[0], len(names)) if len(meant) == 1 else None
     annotations = members if members is not None else [returned] if len(meant) > 1 else meant
     if len(annotations) != len(names):
-        raise ValueError(f"outputs= names {len(names)} column(s), and its return annotation has {len(annotations)}")
+        raise ValueError(
+            f"outputs= names {counted(len(names), 'column')}, and its return annotation has {len(annotations)}"
+        )
     return RowTransform(
         code,
         tuple(_inputs(_names(options, "inputs"), parameters, hints)),
@@ -181,7 +184,9 @@ def _inputs(names: Sequence[str] | None, parameters: Sequence[Parameter], hints:
     if names is not None and (
         len(names) > len(parameters) or any(p.default is Parameter.empty for p in parameters[len(names) :])
     ):
-        raise ValueError(f"inputs= names {len(names)} column(s), and it has {len(parameters)} parameter(s)")
+        raise ValueError(
+            f"inputs= names {counted(len(names), 'column')}, and it has {counted(len(parameters), 'parameter')}"
+        )
     for parameter, name in zip(parameters, [p.name for p in parameters] if names is None else names, strict=False):
         data_type = None
         with suppress(ValueError):  # Any, or `int | str`: it takes what comes

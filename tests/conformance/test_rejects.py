@@ -36,7 +36,7 @@ def test_bad_rows_are_kept_past_the_position_and_tried_again(work, db, load):
     not_a_number = ("convert", "line 3 of in.csv", "amount", {"id": "2", "code": "b", "amount": "x"})
     assert sorted(kept(work.result("rejects", "t")), key=str) == [not_a_number, too_long, unread]
 
-    assert "more than 3 row(s) are rejected" in load("7,g,7 8,h,x 9,i,x 10,j,x 11", code=1, **inc)["error"]
+    assert "more than 3 rows are rejected" in load("7,g,7 8,h,x 9,i,x 10,j,x 11", code=1, **inc)["error"]
     assert db.all("t") == [(1, "a", 1), (5, "é", 5), (6, "f", 6)]
 
     for inserted in (1, 0):

@@ -146,14 +146,14 @@ def test_rows_with_no_key_are_counted(work, sqlite):
     assert read(extracting(work, [2, None], [1, "x"], [1, "x"], [1, "x"])) == 1
     assert read(extracting(work)) == 0
     assert read(extracting(work, *[[1, "x"]] * 3, [2])) == 0
-    assert "1 new row(s) are added, and may be other versions" in extracting(work, [2, "y"]).cli("load").err
+    assert "1 new row is added, and may be other versions" in extracting(work, [2, "y"]).cli("load").err
     assert sqlite.count("t") == 5
 
 
 def test_a_new_column_neither_doubles_rows_nor_hides_later_ones(work, sqlite):
     read(extracting(work, [1, "x"], [2, "y"]).steps(extract_step()))
     said = extracting(work, [1, "x", "a"], [1, "x"], [2, "y", "b"]).cli("run").err
-    assert "1 row(s) are taken as loaded, as only new columns such as 'more'" in said
+    assert "1 row is taken as loaded, as only new columns such as 'more'" in said
     assert read(extracting(work, [2, "y", "c"], [1, "x", "a"])) == 1
     assert read(extracting(work, [1, "x"])) == 0
     assert sqlite.all("t") == [(1, "x", "a"), (1, "x", None), (2, "y", "c"), (2, "y", None)]

@@ -47,7 +47,7 @@ def test_constraints_refuse_only_their_rows(work, db, monkeypatch, keys, flags):
     bad = {1: (1, "c1", 0), 2000: (2000, "c2000", -1), 2001: (2001, "c2001", -2), 3000: (3000, "c3000", "x")}
     bad[4500] = (4500, "c4499", 7)
     step(work, [",".join(map(str, row)) for row in (rows | bad).values()], max_rejects=4, **keys)
-    assert "more than 4 row(s) are rejected" in work.fails("load", *flags)
+    assert "more than 4 rows are rejected" in work.fails("load", *flags)
     assert (db.count("t"), rejected(work), db.staged()) == (0, [], [])
 
     work.steps({**json.loads(work.read("main.steps.json"))[0], "max_rejects": 5})
@@ -85,7 +85,7 @@ def test_rows_are_numbered_as_they_arrive(work, db):
 def test_min_rows_counts_only_what_the_table_took(work, sqlite):
     sqlite.make("t", TABLE, [(9, "old", 9)])
     step(work, "1,a,1 2,b,-2", target=["sqlite", "t"], checks={"min_rows": 2})
-    assert "min_rows(2): the table took 1 row(s)" in work.fails("load")
+    assert "min_rows(2): the table took 1 row" in work.fails("load")
     assert (sqlite.all("t"), rejected(work)) == ([(9, "old", 9)], [])
 
 
@@ -144,7 +144,7 @@ def test_ragged_csv(work, sqlite):
     lines = [("line 3 of in.csv", "p,q,r"), ("line 4 of in.csv", "z"), ("line 5 of in.csv", '"open,2')]
     assert [(reject["place"], reject["text"]) for reject in rejected(work)] == lines
     assert "line 3 of in.csv: the row has 3 field(s), not 2" in work.cli("rejects").out
-    assert "3 row(s) could not be read" in work.cli("rejects", "--retry").err
+    assert "3 rows could not be read" in work.cli("rejects", "--retry").err
     step(work, [" x ,1"], "a,b", ["sqlite", "t"]).cli("run")
     assert rejected(work) == []
 

@@ -18,6 +18,7 @@ from popetl.connectors.file.spacing import Spaced
 from popetl.model import types
 from popetl.model.errors import Miscut
 from popetl.model.schema import Column
+from popetl.model.wording import counted
 
 _FIRST_BYTES = 256 << 10
 
@@ -35,7 +36,7 @@ class DelimitedReader(Reader):
     def _liberties(self) -> Iterator[str]:
         name, syntax = self.file.name, self.layout.syntax
         if self.layout.title_lines:
-            yield f'took the first {self.layout.title_lines} line(s) of {name} for a title ("skip_rows")'
+            yield f'took the first {counted(self.layout.title_lines, "line")} of {name} for a title ("skip_rows")'
         if isinstance(syntax, Spaced) and not self.file.options.is_spaced:
             mark = syntax.delimiter
             yield f'dropped the spaces after each {mark!r} of {name}; "delimiter": "{mark}" keeps them'

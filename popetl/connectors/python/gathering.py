@@ -21,6 +21,7 @@ from popetl.connectors.python.spool import Spool
 from popetl.connectors.python.survey import Survey
 from popetl.model.endpoints import Endpoint, redact
 from popetl.model.errors import BadValue, Misfit, StepError
+from popetl.model.wording import counted
 from popetl.usercode.annotations import shown
 from popetl.usercode.decorators import Skip
 from popetl.usercode.frames import is_frame, to_arrow
@@ -104,7 +105,8 @@ class Gatherer:
         values = item if isinstance(item, tuple | list) else (item,)
         if len(values) == len(outputs):
             return dict(zip(outputs, values, strict=True))
-        self._set_aside(self._count, item, f"has {len(values)} value(s), for the outputs {', '.join(outputs)}")
+        reason = f"has {counted(len(values), 'value')}, for the outputs {', '.join(outputs)}"
+        self._set_aside(self._count, item, reason)
         return None
 
     def _hold(self, row: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from popetl.connectors.sql.publish import Publisher
 from popetl.connectors.sql.refusals import undoing
 from popetl.connectors.sql.stage import ROW_NUMBER, Stage
 from popetl.model.errors import Misfit, StepError
+from popetl.model.wording import counted
 
 
 class PiecewisePublisher(Publisher):
@@ -73,5 +74,5 @@ class PiecewisePublisher(Publisher):
         assert checklist is not None
         for check in checklist.named("min_rows"):
             if rows < check.least:
-                checklist.note(check, "fail", f"the table took {rows:,} row(s)")
+                checklist.note(check, "fail", f"the table took {counted(rows, 'row')}")
         checklist.raise_if_failed()

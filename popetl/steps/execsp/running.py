@@ -9,6 +9,7 @@ from popetl.connectors import connector_for
 from popetl.connectors.base import ScriptSession
 from popetl.model.errors import StatementFailed, StepError
 from popetl.model.results import StepResult
+from popetl.model.wording import counted
 from popetl.spec.steps import ScriptStep
 from popetl.sqltext.commands import Command
 from popetl.sqltext.lexer import Lexicon, lexicon_of
@@ -39,7 +40,7 @@ def show_script(step: ScriptStep, context: RunContext, result: StepResult) -> No
         if isinstance(part, Statement):
             sql = context.redacted(script.filled(part).encode(errors="backslashreplace").decode())
             result.sql += [sql] * (len(result.sql) < _STATEMENTS_KEPT)
-            rows = f"\n-- and {sum(1 for _ in part.data):,} line(s) of data" if part.data else ""
+            rows = f"\n-- and {counted(sum(1 for _ in part.data), 'line')} of data" if part.data else ""
             ending = "" if sql.endswith(";") else "\n;" if "--" in sql.rpartition("\n")[2] else ";"
             context.say(sql + ending + rows)
 

@@ -16,6 +16,7 @@ from popetl.model.errors import StepError
 from popetl.model.schema import Column
 from popetl.model.state import Position, Seen
 from popetl.model.types import TEXT
+from popetl.model.wording import counted
 from popetl.spec.steps import MappingStep
 from popetl.steps.loader.edges import canonical, digests
 from popetl.values.text import joined_bytes
@@ -108,13 +109,13 @@ class Inputs:
             is_new = pc.replace_with_mask(is_new, is_new, is_still_new)
             if is_still_new.false_count:
                 self._doubts.append(
-                    f"{is_still_new.false_count:,} row(s) are taken as loaded, as only new columns such as "
-                    f"{min(gained)!r} tell them from rows that were"
+                    f"{counted(is_still_new.false_count, 'row is', 'rows are')} taken as loaded, as only new columns "
+                    f"such as {min(gained)!r} tell them from rows that were"
                 )
         self._columns = tuple(sorted(present.union(self._columns)))
         if is_new.true_count and len(gone):
             self._doubts.append(
-                f"{is_new.true_count:,} new row(s) are added, and may be other versions of the "
+                f"{counted(is_new.true_count, 'new row is', 'new rows are')} added, and may be other versions of the "
                 f"{len(gone):,} that were loaded before and have left the source"
             )
         # A merge forgets a row that has gone: should it come back, it must replace its successor.

@@ -68,7 +68,8 @@ def show(step: MappingStep, context: RunContext, result: StepResult) -> None:
             lines += f"  {described(reject)}", f"    {held[:_SHOWN_CHARACTERS]}{rest}"
     result.rows_rejected = len(result.rejects)
     if lines or step.max_rejects is not None:
-        context.say("\n".join([f"{step.name}: {result.rows_rejected:,} row(s) are set aside", *lines]))
+        rows_are = counted(result.rows_rejected, "row is", "rows are")
+        context.say("\n".join([f"{step.name}: {rows_are} set aside", *lines]))
 
 
 def retry(step: MappingStep, context: RunContext, result: StepResult) -> None:
@@ -92,7 +93,7 @@ def retry(step: MappingStep, context: RunContext, result: StepResult) -> None:
     show(step, context, result)
     if unread := sum(reject["stage"] == "read" for reject in result.rejects):
         cure = f"correct them in the source and load it{' with --full-refresh' * bool(step.inc)}"
-        context.warn(result, f"{unread:,} row(s) could not be read, so they cannot be tried again; {cure}")
+        context.warn(result, f"{counted(unread, 'row')} could not be read, and so cannot be tried again; {cure}")
 
 
 def _require_position(step: Retry, context: RunContext) -> None:
@@ -127,4 +128,4 @@ def discard(step: MappingStep, context: RunContext, result: StepResult) -> None:
                 load.apply(0)
                 load.commit(state and replace(state, rejects=tuple(g for g in state.rejects if g not in own)))
     note_rejects((), context, result)
-    context.say(f"{step.name}: discarded {sum(len(group.rejects) for group in own):,} row(s)")
+    context.say(f"{step.name}: discarded {counted(sum(len(group.rejects) for group in own), 'row')}")

@@ -11,6 +11,7 @@ from popetl.dialects.file import TEXT_FILE
 from popetl.model.errors import Misfit, StepError
 from popetl.model.schema import Column
 from popetl.model.types import Kind
+from popetl.model.wording import counted
 from popetl.steps.context import RunContext
 from popetl.steps.faults import fault
 from popetl.usercode.frames import SPELLED_DECIMALS, as_decimals
@@ -36,7 +37,7 @@ def read_all(name: str, connector: Connector, source: Source, context: RunContex
                     held.append(_typed(name, batch, column))
     joined = [_joined(column, held) for column, held in chunks.items()]
     schema = pa.schema(map(_field, columns, joined))
-    passed = [f'passed over {skipped:,} row(s) of {name} with no values; "empty_rows": "keep" reads them']
+    passed = [f'passed over {counted(skipped, "row")} of {name} with no values; "empty_rows": "keep" reads them']
     return pa.table(joined, schema=schema), [*source.warnings, *passed * bool(skipped)]
 
 

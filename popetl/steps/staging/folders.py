@@ -12,6 +12,7 @@ from popetl.connectors.file.location import LocalLocation
 from popetl.connectors.file.options import file_options
 from popetl.connectors.file.reading import File
 from popetl.connectors.filelock import scratch_folder
+from popetl.model.wording import counted
 from popetl.spec.staged import StagingStep
 from popetl.steps.context import RunContext
 
@@ -42,4 +43,4 @@ def input_files(step: StagingStep, options: Mapping[str, Any]) -> list[File]:
 
 def say_staged(step: StagingStep, context: RunContext) -> None:
     sizes = [path.stat().st_size for path in step.output.rglob("*") if path.is_file()]
-    context.say(f"{step.name}: staged {len(sizes):,} file(s), {sum(sizes):,} bytes")
+    context.say(f"{step.name}: staged {counted(len(sizes), 'file')}, {counted(sum(sizes), 'byte')}")

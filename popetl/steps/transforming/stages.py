@@ -19,6 +19,7 @@ from popetl.connectors.halves import misfits
 from popetl.model.errors import Misfit, StepError
 from popetl.model.schema import Column
 from popetl.model.types import NUMBERS, DataType, Kind, Quirk
+from popetl.model.wording import counted
 from popetl.steps.faults import shown_value
 from popetl.steps.halving import without
 from popetl.usercode.annotations import exact_array, python_values, shown
@@ -154,7 +155,8 @@ class RowStage(Stage):
             results = [(None,) * count if result is None else result for result in results]
         for row, result in enumerate(results):
             if not isinstance(result, tuple | list) or len(result) != count:
-                reason = f"is not a tuple of {count} value(s)" if count else "is no output; popetl.Skip drops a row"
+                values = counted(count, "value")
+                reason = f"is not a tuple of {values}" if count else "is no output; popetl.Skip drops a row"
                 raise self._returned(row, shown(result), reason)
         return list(zip(*results, strict=True)) or [()] * count
 
