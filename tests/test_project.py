@@ -1,15 +1,18 @@
 """popetl inside a Python program."""
 
+import queue
 import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from dataclasses import replace
 
 import pytest
 
 import popetl
 from popetl import config, loader, loaderExecSp, mapper
+from popetl.connectors.ahead import ahead
 from popetl.run.pool import ProcessPool
 
 STEP = {"source": ["file", "in.csv"], "target": ["dw", "t"]}
@@ -59,6 +62,43 @@ def test_a_stop_while_the_run_closes_still_tells_what_was_committed(work, sqlite
     work.write("in.csv", "a\n1\n")
     step = work.connect(dw=sqlite).steps(STEP).result("load", code=128 + signal.SIGTERM)
     assert (step["status"], step["rows_written"], sqlite.all("t")) == ("success", 1, [(1,)])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)",
+        "try: signal.raise_signal(signal.SIGTERM)\nexcept KeyboardInterrupt: raise ImportError",
+    ],
+    ids=["in a finalizer", "as a failed import"],
+)
+def test_a_stop_that_python_drops_or_disguises_still_stops(work, sqlite, code):
+    work.write("in.csv", "a\n1\n")
+    work.write("own.py", f"import signal, weakref\n{code}\n")
+    work.settings["functions"] = ["own.py"]
+    assert work.connect(dw=sqlite).steps(STEP).fails("load", code=128 + signal.SIGTERM).endswith("stopped by SIGTERM\n")
+    assert (sqlite.tables(), sys.getprofile()) == ([], None)
+
+
+def test_ctrl_c_in_a_wait_for_rows_ends_their_reader(monkeypatch):
+    freed, closed = threading.Event(), threading.Event()
+
+    def slow():
+        try:
+            yield freed.wait(60)
+        finally:
+            closed.set()
+
+    class Interrupted(queue.Queue):
+        def get(self, timeout=None):
+            if timeout is None:
+                raise KeyboardInterrupt
+            return super().get(timeout=timeout)
+
+    monkeypatch.setattr("popetl.connectors.ahead.Queue", Interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        next(ahead(slow(), 1, freed.set))
+    assert closed.is_set()
 
 
 @pytest.fixture

@@ -78,6 +78,8 @@ class _Signals:
         self._may_stop = False
         for kind in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, kind, signal.signal(kind, self._receive))
+        self._complain, sys.unraisablehook = sys.unraisablehook, self._recover
+        stack.callback(setattr, sys, "unraisablehook", self._complain)
 
     def _receive(self, number: int, frame: object) -> None:
         self.received.append(signal.Signals(number))
@@ -86,13 +88,27 @@ class _Signals:
         if self._may_stop:
             raise KeyboardInterrupt
 
+    def _recover(self, dropped: sys.UnraisableHookArgs) -> None:
+        """Python drops what is raised in a finalizer, and every import runs one. The next call raises it again."""
+        if self.received and dropped.exc_type is KeyboardInterrupt:
+            sys.setprofile(self._raise_again)
+        else:
+            self._complain(dropped)
+
+    def _raise_again(self, frame: object, event: str, argument: object) -> None:
+        if event == "call":
+            raise KeyboardInterrupt  # which also ends the profiling
+
     def __enter__(self) -> None:
         self._may_stop = True
         if self.received:
             raise KeyboardInterrupt
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._may_stop = False
+        # An import that it cuts short may fail with an error of its own.
+        if self.received and isinstance(error, Exception) and not isinstance(error, RunFailed):
+            raise KeyboardInterrupt from None
 
 
 def _report(command: str, outcome: Any, *, as_json: bool, dry_run: bool) -> Any:

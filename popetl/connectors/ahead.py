@@ -49,7 +49,7 @@ def ahead(
     try:
         while isinstance(taken := take(), tuple):
             yield taken[0]
-    except GeneratorExit:
+    except (GeneratorExit, KeyboardInterrupt):
         abandoned.set()
         with suppress(Exception):
             interrupt()
