@@ -170,7 +170,7 @@ class RunContext:
                 self._idle.remove(connector)
         connector = connector or connector_for(connection)
         try:
-            with self.interruptible(connector.interrupt):
+            with self.interruptible(connector.interrupt_work):
                 yield connector
         except BaseException:
             connector.close()

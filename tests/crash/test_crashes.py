@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -103,6 +104,25 @@ def test_a_stopped_run_cleans_up(db, work, gate, prepare, sent):
     assert (db.count("t"), db.staged(), all(map(is_gone, workers))) == (1, [], True)
 
 
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+@pytest.mark.parametrize("is_freed", [True, thorough(False)])
+def test_a_stop_waits_a_while_for_its_own_clean_up(db, work, gate, prepare, is_freed):
+    prepare("merge")
+    run = work.spawn("load", "--processes", 2)
+    gate.reached()
+    staged = db.staged()
+    with closing(type(db)(db.url)) as reader:
+        reader.run("BEGIN", f'LOCK TABLE "{staged[0]}" IN ACCESS SHARE MODE')
+        run.terminate()
+        dropping = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'DROP TABLE%'"
+        eventually(lambda: db.rows(dropping))
+        if is_freed:
+            time.sleep(1)  # the stop is repeated twice a second
+            reader.run("ROLLBACK")
+        work.finish(run, 128 + signal.SIGTERM)
+    assert (db.count("t"), db.staged()) == (1, [] if is_freed else staged)
+
+
 def test_a_killed_run_leaves_the_old_file(work, gate, prepare):
     prepare("inc", ["file", "out/t.csv"])
     run = work.spawn("load", "--processes", 3)
@@ -139,6 +159,7 @@ def test_a_kill_at_the_commit_leaves_rows_and_position_together(new_database, wo
         relay.cut(b"COMMIT", delivers=commits, then=lambda: run.kill())
         run = work.connect(db=relay.url).spawn("load", "--processes", 1)
         work.finish(run, -signal.SIGKILL)
+        eventually(relay.is_idle)
     assert db.count("t") == (ROWS if commits else 1)
     work.connect(db=db).cli("load", "--processes", 1)
     assert_whole(db)

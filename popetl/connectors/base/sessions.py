@@ -96,6 +96,10 @@ class Connector(ABC):
     def interrupt(self) -> None:  # noqa: B027
         """Cancels the running statement. Called from another thread."""
 
+    def interrupt_work(self) -> None:
+        """For a run that stops, which calls it again and again until the step has cleaned up."""
+        self.interrupt()
+
     def close(self) -> None:  # noqa: B027
         """Disconnects. A later use connects again."""
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import re
+import threading
+import time
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from popetl.connectors.sql.catalog import Catalog
 
 log = logging.getLogger("popetl")
+# How long a stop waits for a clean-up, which another session may block.
+_TIDYING_SECONDS = 10
 _SERVERS_SCHEMAS = re.compile(r"(?i)information_schema|sys|pg_.*")
 # By what servers say when they refuse a session.
 _CURES = {
@@ -49,6 +53,10 @@ class SqlConnector(Connector):
         self._session: Any = None
         self.in_transaction = False
         self.is_tuned = True
+        # Held while a cancel is on its way, as it would end whatever statement has begun by then.
+        self._cancelling = threading.Lock()
+        self._is_tidying = False
+        self._stopped_at = 0.0
 
     @property
     @abstractmethod
@@ -204,8 +212,19 @@ class SqlConnector(Connector):
     def tidy(self, statement: str) -> None:
         """Cleans up without hiding the failure that led here. The next run sweeps what is left."""
         if self._session is not None:
-            with suppress(StepError):
-                self.execute(statement)
+            with self._cancelling:
+                self._is_tidying = True
+            try:
+                with suppress(StepError):
+                    self.execute(statement)
+            finally:
+                self._is_tidying = False
+
+    def interrupt_work(self) -> None:
+        with self._cancelling:
+            self._stopped_at = self._stopped_at or time.monotonic()
+            if not self._is_tidying or time.monotonic() > self._stopped_at + _TIDYING_SECONDS:
+                self.interrupt()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
