@@ -125,7 +125,8 @@ class Ledger(Listener):
         self._record(step, result, self._notes.pop(id(result), {}), is_start=False)
 
     def _record(self, step: Step, result: StepResult, notes: Mapping[str, str], *, is_start: bool) -> None:
-        key = self._keys.get(step) or step_key(step)
+        # The step's seconds include any wait for the ledger, so its start is taken before that.
+        now, key = datetime.now().astimezone(), self._keys.get(step) or step_key(step)
         with self._guard, self._tolerating():
             if database := self._database:
                 with database:
@@ -136,10 +137,12 @@ class Ledger(Listener):
                         [(key, *note) for note in notes.items()],
                     )
                     if self._command not in _ONLY_NOTING:
-                        self._add(database, key, result, is_start=is_start)
+                        self._add(database, key, result, now, is_start=is_start)
 
-    def _add(self, database: sqlite3.Connection, key: str, result: StepResult, *, is_start: bool) -> None:
-        now, fields = datetime.now().astimezone(), {name: getattr(result, name) for name in _RECORDED}
+    def _add(
+        self, database: sqlite3.Connection, key: str, result: StepResult, now: datetime, *, is_start: bool
+    ) -> None:
+        fields = {name: getattr(result, name) for name in _RECORDED}
         row = key, self._run, self._command, now.isoformat(timespec="seconds"), json.dumps(fields)
         database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", row)
         if is_start:

@@ -4,6 +4,7 @@ import random
 import re
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from itertools import combinations
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import popetl
+from popetl.run.ledger import Ledger
 from tests.support.gate import Gate
 from tests.support.reports import HOSTILE, Page, load, report, rows_of, run_hostile_project, text_of
 from tests.support.workspace import ROOT
@@ -90,7 +92,14 @@ def test_a_success_does_not_hide_the_failure_of_a_step_like_it(work):
     assert [step["status"] for step in work.cli("status", "--json").json["steps"]] == ["error", "success"]
 
 
-def test_the_timeline_puts_each_step_after_the_one_it_waited_for(work):
+def test_the_timeline_puts_each_step_after_the_one_it_waited_for(work, monkeypatch):
+    add, pauses = Ledger._add, [0, 0.2, 0, 0]
+
+    def slowly(*arguments, is_start):
+        time.sleep(pauses.pop(0) if is_start else 0)  # as when another run holds the ledger
+        add(*arguments, is_start=is_start)
+
+    monkeypatch.setattr(Ledger, "_add", slowly)
     work.steps([load(name) for name in "abcd"]).cli("load")
     bars = [bar.get("style") for bar in report(work).sections["last-run"].iterfind(".//div[@class='track']/span")]
     starts, lengths = zip(*(map(float, re.findall(r"[\d.]+", bar)) for bar in bars), strict=True)
