@@ -1,6 +1,8 @@
 import gc
 import itertools
 from contextlib import ExitStack, closing
+from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -108,3 +110,14 @@ sqlite, postgres, mysql = map(_one_kind, CORE)
 def small_slices(monkeypatch):
     """Even a few rows are then cut into slices for worker processes."""
     monkeypatch.setenv("POPETL_SLICE_BYTES", "200")
+
+
+@pytest.fixture
+def today(monkeypatch):
+    """The day on which each run in this process starts, so that no midnight falls within a test.
+
+    The clock itself stays, as servers compare it with theirs.
+    """
+    noon = datetime(2026, 1, 2, 12)
+    monkeypatch.setattr("popetl.steps.context.datetime", SimpleNamespace(now=lambda: noon))
+    return noon.date()

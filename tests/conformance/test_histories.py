@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from datetime import date, timedelta
+from datetime import timedelta
 
 import pytest
 
@@ -10,7 +10,6 @@ from tests.support.extremes import Case
 from tests.support.systems import CORE
 from tests.support.workspace import thorough
 
-TODAY = date.today()
 MERGE = {"keys": ["k"]}
 MODES = {
     "replace": {},
@@ -36,8 +35,8 @@ WORDS = ["a", "A", "a ", "", None, "価格"]
 class Source:
     """Rows of (k, word, tick, day), changed as each mode expects its source to change."""
 
-    def __init__(self, mode, chance, words):
-        self.mode, self.chance, self.words = mode, chance, words
+    def __init__(self, mode, chance, words, today):
+        self.mode, self.chance, self.words, self.today = mode, chance, words, today
         self.rows = []
         self.clock = 0
 
@@ -45,9 +44,9 @@ class Source:
         chance, mode = self.chance, self.mode
         self.clock += 1 if mode == "order_by" else chance.choice([0, 0, 1])
         at = self.clock - chance.randrange(3) * (mode == "lookback")
-        day = TODAY - timedelta(chance.choice([0, 1, 3, 4, 40, 400]))
+        day = self.today - timedelta(chance.choice([0, 1, 3, 4, 40, 400]))
         if mode == "inc by day":
-            day = TODAY + timedelta(self.clock)
+            day = self.today + timedelta(self.clock)
         timeless = chance.random() < 0.15 and mode != "order_by"
         return key, chance.choice(self.words), *((None, None) if timeless else (at, day.isoformat()))
 
@@ -64,7 +63,7 @@ class Source:
         self.rows = self.rows or [self._row(0)]
 
 
-def modelled(mode, old, source):
+def modelled(mode, old, source, today):
     """The target's current rows after a load."""
     known = {row[0]: row for row in old}
     match mode:
@@ -73,7 +72,7 @@ def modelled(mode, old, source):
         case "where":
             return [row for row in source if row[0] is not None and row[0] < 6]
         case "window":
-            first = (TODAY - timedelta(3)).isoformat()
+            first = (today - timedelta(3)).isoformat()
             return [row for row in source if (row[3] or "") >= first]
         case "merge" | "merge with seq" | "landing" | "lookback" | "order_by":
             return list((known | {row[0]: row for row in source}).values())
@@ -89,7 +88,7 @@ def modelled(mode, old, source):
 @pytest.mark.spread(times=2, whole="mongo")
 # Other tests run these three on every system.
 @pytest.mark.parametrize("mode", [thorough(m) if m in ("append", "partition", "seq") else m for m in MODES])
-def test_the_target_equals_the_model(mode, db, work, new_database, small_slices, pytestconfig):
+def test_the_target_equals_the_model(mode, db, work, new_database, small_slices, pytestconfig, today):
     chance = random.Random(f"{mode} {db.kind}")
     origin = new_database(chance.choice(["sqlite", "postgres", "mysql"]))
     origin.make("facts", "k integer, word varchar(5), tick bigint, day date, poison varchar(5)")
@@ -103,7 +102,7 @@ def test_the_target_equals_the_model(mode, db, work, new_database, small_slices,
     foreign = [(50, "kept", None, "2001-01-01")] * (mode in ("where", "window"))
     db.insert(table, [(*row, None) for row in foreign])
     words = [word for word in WORDS if word is None or not db.refuses(word, Case("varchar(5)", "text", [word]))]
-    source, model, numbers, versions = Source(mode, chance, words), [], {}, 0
+    source, model, numbers, versions = Source(mode, chance, words, today), [], {}, 0
 
     # Starting workers takes most of the time.
     is_thorough = pytestconfig.getoption("thorough")
@@ -119,10 +118,10 @@ def test_the_target_equals_the_model(mode, db, work, new_database, small_slices,
             source.change()
         clean = [(*row, None) for row in source.rows]
         if chance.random() < 0.3:
-            load([*clean, (-1, "x", source.clock + 1, (TODAY + timedelta(999)).isoformat(), "bad")], code=1)
+            load([*clean, (-1, "x", source.clock + 1, (today + timedelta(999)).isoformat(), "bad")], code=1)
         else:
             load(clean, code=0)
-            before, model = model, modelled(mode, model, source.rows)
+            before, model = model, modelled(mode, model, source.rows, today)
             versions += len(set(model) - set(before))
 
         rows = db.select(table, "k, word, tick, day" + ", valid_to" * (mode == "history"))

@@ -1,11 +1,10 @@
-from datetime import date
-
 import pytest
 
 from tests.support.systems import CORE
 from tests.support.widening import step, widen
 
-ARCHIVE = f"t_{date.today():%Y%m%d}"
+pytestmark = pytest.mark.usefixtures("today")
+ARCHIVE = "t_20260102"  # named for the day that `today` gives
 
 
 @pytest.mark.parametrize(("keys", "kept"), [({}, 0), ({"inc": ["id"]}, 1)])

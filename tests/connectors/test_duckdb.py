@@ -1,6 +1,5 @@
 import os
 import subprocess
-from datetime import date
 
 import duckdb
 import pyarrow as pa
@@ -200,11 +199,11 @@ def test_columns_are_added_and_made_optional(duck, work, sqlite):
     assert (duck.all("t"), duck.indexed("t")) == ([(1, 1, None, None), (2, None, "a", "b")], ["n"])
 
 
-def test_an_archive_keeps_its_indexes(duck, work):
+def test_an_archive_keeps_its_indexes(duck, work, today):
     from_csv(work, "at\n1\n", indexes=[["at"]]).cli("run")
     assert work.result("map")["sql"] == []
     from_csv(work, "at,more\n1,2\n", indexes=[["at"]]).cli("run")
-    assert (duck.indexed("t"), duck.indexed(f"t_{date.today():%Y%m%d}")) == (["at"], ["at"])
+    assert (duck.indexed("t"), duck.indexed(f"t_{today:%Y%m%d}")) == (["at"], ["at"])
 
 
 def test_rows_that_others_refer_to_are_replaced_in_place(duck, work):

@@ -1,6 +1,7 @@
 """Writing collections, on a standalone server and on a replica set of one."""
 
 import json
+import os
 import shutil
 import signal
 from contextlib import ExitStack, closing
@@ -318,6 +319,7 @@ def test_a_holder_that_wakes_after_losing_its_lock_adds_nothing_twice(mongo, wor
     run = work.spawn("load")
     gate.reached()
     run.send_signal(signal.SIGSTOP)
+    os.waitpid(run.pid, os.WUNTRACED)  # only then has every thread stopped
     gate.open()
     work.cli("load", "--wait", 30)
     run.send_signal(signal.SIGCONT)

@@ -1,6 +1,6 @@
 """The real driver, on a server if POPETL_TEST_ORACLE_URL names one, and else on the emulator."""
 
-from datetime import date, datetime
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
@@ -107,7 +107,7 @@ def test_a_refused_row_is_named_and_a_synonym_followed(db, work):
     assert (db.all("real_one"), db.tables()) == ([(9,)], ["real_one"])
 
 
-def test_an_archive_that_was_cut_short_is_finished(db, work, monkeypatch):
+def test_an_archive_that_was_cut_short_is_finished(db, work, monkeypatch, today):
     from_csv(work, "id\n1\n", indexes=[["id"]]).cli("run")
     from_csv(work, "id,n\n2,2\n", indexes=[["id"]])
     alter = OracleTable.alter
@@ -123,7 +123,7 @@ def test_an_archive_that_was_cut_short_is_finished(db, work, monkeypatch):
 
     work.steps({"source": ["file", "in.csv"], "target": ["db", "t"]}).cli("load")
     assert (db.all("t"), db.indexed("t"), db.staged()) == ([(2, 2)], ["id"], [])
-    assert db.all(f"t_{date.today():%Y%m%d}") == [(1,)]
+    assert db.all(f"t_{today:%Y%m%d}") == [(1,)]
 
 
 def test_a_column_that_cannot_widen_in_place_is_named(db, work):

@@ -25,7 +25,7 @@ from popetl.model.errors import Locked, StepError
 from tests.support.gate import Gate
 from tests.support.s3 import endpoint_of, moto
 from tests.support.systems.sqlite import Sqlite
-from tests.support.workspace import public_data, thorough
+from tests.support.workspace import eventually, public_data, thorough
 
 MANIFEST = "etl/.t.csv.popetl.json"
 
@@ -236,9 +236,15 @@ def lock_of(s3):
 
 
 def test_a_living_run_keeps_its_lock(s3, monkeypatch):
-    monkeypatch.setattr(lease, "LEASE_SECONDS", 2)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 4)
     with lock_of(s3):
-        time.sleep(3.5)
+        (claim,) = claims(s3)
+
+        def written():
+            return s3.client.head_object(Bucket=s3.name, Key=claim)["LastModified"].timestamp()
+
+        first = written()
+        eventually(lambda: time.sleep(0.2) or written() > first + lease.LEASE_SECONDS)
         with pytest.raises(Locked), lock_of(s3):
             pass
 

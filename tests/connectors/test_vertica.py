@@ -232,7 +232,7 @@ def test_only_what_vertica_can_widen_evolves(db, work):
     assert db.types("t") == widened
 
 
-def test_archiving_is_one_rename_and_a_failure_before_it_changes_nothing(db, work):
+def test_archiving_is_one_rename_and_a_failure_before_it_changes_nothing(db, work, today):
     def meddle(statement):
         if " RENAME TO " in statement:
             raise psycopg.errors.DiskFull("no room")
@@ -243,7 +243,7 @@ def test_archiving_is_one_rename_and_a_failure_before_it_changes_nothing(db, wor
     assert db.all("t") == [(1,)]
     db.wire.meddle = lambda _: None
     work.cli("run")
-    assert (db.all("t"), db.all(f"t_{date.today():%Y%m%d}"), db.staged()) == ([(2,)], [(1,)], [])
+    assert (db.all("t"), db.all(f"t_{today:%Y%m%d}"), db.staged()) == ([(2,)], [(1,)], [])
 
 
 def test_a_held_lock_exits_3_and_a_lost_one_commits_nothing(db, work):

@@ -1,6 +1,6 @@
 """`checks` on files, in the modes that keep rows, with workers and rejects, and as people get them wrong."""
 
-from datetime import date, timedelta
+from datetime import timedelta
 
 import pytest
 
@@ -76,8 +76,8 @@ def test_a_landing_table_stays_as_it_was_too(db, load):
     assert "code='b'" in load("", UNIQUE, code=1, target=["db", "t"], **step)["error"]
 
 
-def test_a_window_is_compared_with_the_rows_outside_it(db, load):
-    today, old = date.today(), date.today() - timedelta(days=400)
+def test_a_window_is_compared_with_the_rows_outside_it(db, load, today):
+    old = today - timedelta(days=400)
     keys = {"header": "day,code", "partition": {"column": "day", "agg": "m", "start": -1}}
     load(f"{old},a {today},b", UNIQUE, "--full-refresh", **keys)
     load(f"{today},b", UNIQUE, **keys)

@@ -99,8 +99,8 @@ def test_a_file_target_keeps_a_manifest(work, sqlite, name):
     assert "--full-refresh" in work.fails("load")
 
 
-def test_a_window_on_dates_written_as_numbers(db, work):
-    days = [date.today(), date.today().replace(day=1) - timedelta(1), date(2001, 1, 1)]
+def test_a_window_on_dates_written_as_numbers(db, work, today):
+    days = [today, today.replace(day=1) - timedelta(1), date(2001, 1, 1)]
     db.make("facts", "id integer, day integer", [(at, int(f"{day:%Y%m%d}")) for at, day in enumerate(days)])
     window = {"column": "day", "agg": "m", "start": 0}
     step = {

@@ -12,6 +12,7 @@ import boto3
 import pytest
 from botocore.config import Config
 
+from tests.support.servers import free_port
 from tests.support.workspace import eventually
 
 # Nothing may look for an instance's keys, or use this account's.
@@ -25,9 +26,7 @@ ENVIRONMENT = {
 @contextmanager
 def moto(**environment):
     """Gives its URL."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = probe.getsockname()
+    address = "127.0.0.1", free_port()
     start = [sys.executable, "-m", "moto.server", "-H", address[0], "-p", str(address[1])]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
