@@ -49,6 +49,26 @@ def test_a_terminal_gets_bars_and_a_pipe_plain_lines(work):
     assert "[bold]価格: 1,000 rows read" in shown.decode()
 
 
+def test_the_bar_counts_rows_that_pass_through_undecoded(postgres, work):
+    postgres.run(
+        "CREATE TABLE s AS SELECT generate_series(1, 1234) AS id",
+        "CREATE TABLE t (id int CHECK (pg_advisory_xact_lock(7) IS NOT NULL))",
+        "SELECT pg_advisory_lock(7)",
+    )
+    work.steps({"source": ["postgres", "s"], "target": ["postgres", "t"]})
+    own, theirs = pty.openpty()
+    run = work.spawn("load", stdout=theirs, stderr=theirs, env={**os.environ, "TERM": "xterm"})
+    os.close(theirs)
+    shown = b""
+    with open(own, "rb", 0) as terminal:
+        while b"1,234 rows" not in shown:
+            shown += terminal.read(4096)
+        postgres.run("SELECT pg_advisory_unlock(7)")
+        with suppress(OSError):
+            terminal.readall()
+    assert run.wait() == 0 and postgres.count("t") == 1234
+
+
 def test_small_work_starts_no_worker_and_imports_no_driver(work):
     work.connect(unused="postgresql://127.0.0.1/none", idle="mysql://127.0.0.1/none").cli("validate")
     program = (

@@ -143,6 +143,31 @@ def test_batches_that_share_a_statement_all_arrive_and_a_refused_row_is_named(ki
     assert db.count("t") == 4000
 
 
+def before_each_insert(postgres, body):
+    postgres.run(
+        f"CREATE FUNCTION own() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; END $$",
+        "CREATE TRIGGER own BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION own()",
+    )
+
+
+def test_a_triggers_refusal_names_its_row_though_it_dropped_earlier_ones(postgres, work):
+    postgres.make("t", "id int, day date, note text")
+    before_each_insert(postgres, "IF NEW.id = 2900 THEN RAISE 'not today'; END IF; RETURN NULL")
+    lines = [f"{n},{'infinity' if n == 1500 else '2026-01-01'},{'x' * 1000}" for n in range(3000)]
+    printed = from_csv(work.connect(db=postgres), "\n".join(["id,day,note", *lines])).fails("load")
+    assert "line 2902 of in.csv" in printed and "not today" in printed
+
+
+# With the last, the binary format's trailer is what fills a block.
+@pytest.mark.parametrize(("rows", "size"), [(0, 1), (5000, 100), (1, (128 << 10) - 34)])
+def test_rows_that_pass_through_are_counted_though_a_trigger_sends_them_on(postgres, work, rows, size):
+    postgres.run(f"CREATE TABLE s AS SELECT n AS id, repeat('x', {size}) AS note FROM generate_series(1, {rows}) n")
+    postgres.run("CREATE TABLE t (LIKE s)", "CREATE TABLE kept (LIKE s)")
+    before_each_insert(postgres, "INSERT INTO kept SELECT NEW.*; RETURN NULL")
+    done = work.steps({"source": ["postgres", "s"], "target": ["postgres", "t"]}).cli("load", "--json")
+    assert done.json["steps"][0]["rows_read"] == postgres.count("kept") == rows
+
+
 def test_a_trickle_of_rows_does_not_put_off_a_stop(postgres, work):
     work.write(
         "own.py",

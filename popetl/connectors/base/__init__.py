@@ -1,6 +1,6 @@
 """What the load protocol asks of a system. A connector implements these classes."""
 
-from popetl.connectors.base.batches import BATCH_BYTES, ROW_BYTES, TOO_LONG, Batch, Unread, batch_bytes
+from popetl.connectors.base.batches import BATCH_BYTES, ROW_BYTES, TOO_LONG, Batch, RawBatch, Unread, batch_bytes
 from popetl.connectors.base.loads import Counts, Load, Refusal, Write
 from popetl.connectors.base.sessions import Connector, PollingConnector, ScriptSession
 from popetl.connectors.base.sources import Estimate, FilteringSource, InputFile, Slice, Source, Version
@@ -20,6 +20,7 @@ __all__ = [
     "Journal",
     "Load",
     "PollingConnector",
+    "RawBatch",
     "Receipt",
     "Refusal",
     "ScriptSession",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -50,3 +50,10 @@ class Batch:
     skipped: int = 0
     # See `Endpoint.sets_aside`. They are not among `data`.
     unread: tuple[Unread, ...] = ()
+
+
+class RawBatch(NamedTuple):
+    """Rows in a system's own format, which pass through undecoded."""
+
+    data: bytes
+    rows: int

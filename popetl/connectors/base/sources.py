@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from popetl.connectors.base.batches import Batch
+from popetl.connectors.base.batches import Batch, RawBatch
 from popetl.model.modes import Incremental, Span
 from popetl.model.schema import Column, Schema
 from popetl.model.state import Position
@@ -26,7 +26,7 @@ class Slice(ABC):
     @abstractmethod
     def batches(self, connector: Connector) -> Generator[Batch, None, None]: ...
 
-    def raw_blocks(self, connector: Connector) -> Generator[bytes, None, None]:
+    def raw_batches(self, connector: Connector) -> Generator[RawBatch, None, None]:
         """The rows in the format that `Source.raw_format` named."""
         raise NotImplementedError
 

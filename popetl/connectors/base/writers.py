@@ -31,8 +31,8 @@ class Writer(ABC):
     def finish(self) -> None:  # noqa: B027
         """Sends what `write` has held back. A SQL load calls it after the last batch."""
 
-    def write_raw(self, blocks: Iterator[bytes]) -> int:
-        """Writes rows in the format that `Target.raw_format` named, and counts them."""
+    def write_raw(self, blocks: Iterator[bytes]) -> None:
+        """Writes rows in the format that `Target.raw_format` named."""
         raise NotImplementedError
 
 

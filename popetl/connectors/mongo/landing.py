@@ -39,5 +39,7 @@ class Landing(Writer):
         for writer, documents in zip(self._writers, data, strict=True):
             writer.write(documents)
 
-    def write_raw(self, blocks: Iterator[bytes]) -> int:
-        return sum([writer.write_raw(iter([block])) for writer in self._writers][-1] for block in blocks)
+    def write_raw(self, blocks: Iterator[bytes]) -> None:
+        for block in blocks:
+            for writer in self._writers:
+                writer.write_raw(iter([block]))

@@ -13,7 +13,7 @@ from typing import Self
 import bson
 
 from popetl.connectors.ahead import ahead
-from popetl.connectors.base import Batch, Connector, Estimate, FilteringSource, Slice
+from popetl.connectors.base import Batch, Connector, Estimate, FilteringSource, RawBatch, Slice
 from popetl.connectors.mongo import separator
 from popetl.connectors.mongo.catalog import look_up
 from popetl.connectors.mongo.connector import MongoConnector
@@ -57,12 +57,12 @@ class MongoSlice(Slice):
             for block in blocks:
                 yield Batch(self.decoder.batch(block))
 
-    def raw_blocks(self, connector: Connector) -> Generator[bytes, None, None]:
+    def raw_batches(self, connector: Connector) -> Generator[RawBatch, None, None]:
         assert isinstance(connector, MongoConnector)
         with closing(self.query.streams(connector)) as streams:
             for data in streams:
-                self.decoder.checked(Block.of_stream(data))
-                yield data
+                self.decoder.checked(block := Block.of_stream(data))
+                yield RawBatch(data, len(block))
 
 
 class MongoSource(FilteringSource):

@@ -43,8 +43,7 @@ class DocumentWriter(Writer):
     def write(self, data: list[bytes]) -> None:
         self._take(data)
 
-    def write_raw(self, blocks: Iterator[bytes]) -> int:
-        rows = 0
+    def write_raw(self, blocks: Iterator[bytes]) -> None:
         for block in blocks:
             documents = [block[start:end] for start, end in pairwise(document_bounds(block))]
             try:
@@ -52,8 +51,6 @@ class DocumentWriter(Writer):
             except Misfit as misfit:
                 row = spelled([column.name for column in self._encoder.columns][:_SHOWN_COLUMNS], documents[misfit.row])
                 raise StepError(f"the row with {row} {misfit.reason}") from None
-            rows += len(documents)
-        return rows
 
 
 class Numbering:

@@ -7,7 +7,7 @@ from typing import Any
 
 import psycopg
 
-from popetl.connectors.base import Batch, Connector, ScriptSession, Source, Target, Writer
+from popetl.connectors.base import Batch, Connector, RawBatch, ScriptSession, Source, Target, Writer
 from popetl.connectors.postgres import inventory, reader
 from popetl.connectors.postgres.catalog import PostgresCatalog
 from popetl.connectors.postgres.source import PostgresSource
@@ -129,7 +129,7 @@ class PostgresConnector(SqlConnector):
     def read(self, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]:
         return reader.batches(self, query, columns)
 
-    def read_raw(self, query: str) -> Generator[bytes, None, None]:
+    def read_raw(self, query: str) -> Generator[RawBatch, None, None]:
         return reader.copied(self, f"COPY ({query}) TO STDOUT (FORMAT binary)", _PASSED_BYTES)
 
     def raw_format(self, columns: Sequence[Column]) -> str | None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from popetl.connectors.base import Batch, batch_bytes
+from popetl.connectors.base import Batch, RawBatch, batch_bytes
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Kind
@@ -24,21 +24,22 @@ _PARSING = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
 
 def copied(
     connector: SqlConnector, statement: str, block_bytes: int, start: bytes = b""
-) -> Generator[bytes, None, None]:
+) -> Generator[RawBatch, None, None]:
     """Whole rows, a block at a time. psycopg's own iterator costs three times as much a row."""
     server = connector.session.pgconn
     with connector.translating(), selectors.DefaultSelector() as selector:
         _require_success(server.exec_(statement.encode()))
         selector.register(server.socket, selectors.EVENT_READ)
-        next_row, block = server.get_copy_data, bytearray(start)
+        next_row, block, rows, earlier = server.get_copy_data, bytearray(start), 0, 0
         try:
             while True:
                 size, row = next_row(1)
                 if size > 0:
                     block += row
+                    rows += 1
                     if len(block) >= block_bytes:
-                        yield bytes(block)
-                        block = bytearray(start)
+                        yield RawBatch(bytes(block), rows)
+                        block, rows, earlier = bytearray(start), 0, earlier + rows
                 elif size == 0:
                     selector.select()
                     server.consume_input()
@@ -47,10 +48,12 @@ def copied(
         except GeneratorExit:
             connector.close()  # the only quick way out of a COPY
             raise
-        for result in list(iter(server.get_result, None)):
+        results = list(iter(server.get_result, None))
+        for result in results:
             _require_success(result)
-        if len(block) > len(start):
-            yield bytes(block)
+        # The binary format's trailer came as a row, so the server's own count settles the sum.
+        if (rows := (results[0].command_tuples or 0) - earlier) or len(block) > len(start):
+            yield RawBatch(bytes(block), rows)
 
 
 def _require_success(result: psycopg.pq.abc.PGresult) -> None:
@@ -67,7 +70,7 @@ def batches(connector: SqlConnector, query: str, columns: Sequence[Column]) -> G
     typed = {name: _parsed_as(column.type) for name, column in zip(names, columns, strict=True)}
     # With a header in front, Arrow cannot take a value's first character for a byte order mark.
     with closing(copied(connector, statement, batch_bytes(len(names)), ",".join(names).encode() + b"\n")) as blocks:
-        for block in blocks:
+        for block, _ in blocks:
             try:
                 table = _parse(block, typed)
             except pa.ArrowInvalid:  # infinity and the like travel as text

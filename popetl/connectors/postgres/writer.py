@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, groupby
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import psycopg
 import pyarrow as pa
@@ -27,8 +27,12 @@ from popetl.values.text import from_hex, to_text
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 # What stands before and after the rows in each format.
 _FRAMES = {"binary": (_HEADER, _TRAILER), "text": (b"", b"")}
-# A format's name, and rows in it.
-Encoded = tuple[str, list[Any]]
+
+
+class Encoded(NamedTuple):
+    form: str
+    blocks: list[Any]
+    rows: int
 
 
 class PostgresWriter(StreamingWriter):
@@ -41,42 +45,47 @@ class PostgresWriter(StreamingWriter):
     def encode(self, data: pa.RecordBatch) -> Encoded:
         arrays = [_binary_form(array, column.type) for array, column in zip(data, self._columns, strict=True)]
         if any(array is None for array in arrays):
-            return "text", [memoryview(tab_lines([to_text(array) for array in data]))]
-        return "binary", _encoded(pa.record_batch(arrays, data.schema.names))
+            return Encoded("text", [memoryview(tab_lines([to_text(array) for array in data]))], len(data))
+        return Encoded("binary", _encoded(pa.record_batch(arrays, data.schema.names)), len(data))
 
     def write_together(self, batches: Iterator[Encoded]) -> None:
+        # The server's own count leaves out rows that a trigger drops.
         counts: list[int] = []
-        for form, alike in groupby(batches, itemgetter(0)):
+
+        def blocks(alike: Iterable[Encoded]) -> Iterator[Any]:
+            for batch in alike:
+                counts.append(batch.rows)
+                yield from batch.blocks
+
+        for form, alike in groupby(batches, attrgetter("form")):
             head, tail = _FRAMES[form]
-            blocks = chain.from_iterable(blocks for _, blocks in alike)
             with self._connector.translating(), self._placing_refusals(sum(counts)):
-                counts.append(self._send(form, chain([head], blocks, [tail])))
+                self._send(form, chain([head], blocks(alike), [tail]))
 
     @contextmanager
     def _placing_refusals(self, rows_before: int) -> Iterator[None]:
         try:
             yield
-        except (psycopg.DataError, psycopg.IntegrityError) as error:
+        except psycopg.Error as error:
+            failure = self._connector.failure(error)
             line = re.search(r"(?m)^COPY .*?, line (\d+)(?:, column (.*?)(?::|$))?", error.diag.context or "")
-            if line is None:
+            if line is None or not failure.is_about_a_row:
                 raise
             column = error.diag.column_name or line[2]
             raise Misfit(
                 rows_before + int(line[1]) - 1,
-                f"was refused: {self._connector.failure(error)}",
+                f"was refused: {failure}",
                 column if column in (c.name for c in self._columns) else None,
             ) from None
 
-    def write_raw(self, blocks: Iterator[bytes]) -> int:
+    def write_raw(self, blocks: Iterator[bytes]) -> None:
         with self._connector.translating():
-            return self._send("binary", blocks)
+            self._send("binary", blocks)
 
-    def _send(self, form: str, blocks: Iterable[Any]) -> int:
-        cursor = self._connector.session.cursor()
-        with cursor.copy(f"{self._copy} (FORMAT {form})") as copy:
+    def _send(self, form: str, blocks: Iterable[Any]) -> None:
+        with self._connector.session.cursor().copy(f"{self._copy} (FORMAT {form})") as copy:
             for block in blocks:
                 copy.write(block)
-        return int(cursor.rowcount)
 
 
 def _binary_form(array: pa.Array, target: DataType) -> pa.Array | None:

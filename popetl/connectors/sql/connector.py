@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from popetl.connectors.base import Batch, Connector, Writer
+from popetl.connectors.base import Batch, Connector, RawBatch, Writer
 from popetl.connectors.base.inventory import Extra, Relation
 from popetl.dialects.sql import SqlDialect, TableName, where
 from popetl.model.endpoints import Connection
@@ -84,7 +84,7 @@ class SqlConnector(Connector):
     @abstractmethod
     def read(self, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]: ...
 
-    def read_raw(self, query: str) -> Generator[bytes, None, None]:
+    def read_raw(self, query: str) -> Generator[RawBatch, None, None]:
         raise NotImplementedError
 
     def raw_format(self, columns: Sequence[Column]) -> str | None:

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 
 import pyarrow as pa
 
-from popetl.connectors.base import Batch, Connector, Estimate, FilteringSource, Slice
+from popetl.connectors.base import Batch, Connector, Estimate, FilteringSource, RawBatch, Slice
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.dialects.sql import TableName, users_condition, where
 from popetl.model.endpoints import Endpoint
@@ -30,7 +30,7 @@ class SqlSlice(Slice):
     def batches(self, connector: Connector) -> Generator[Batch, None, None]:
         return self._joined(connector).read(self.query, self.columns)
 
-    def raw_blocks(self, connector: Connector) -> Generator[bytes, None, None]:
+    def raw_batches(self, connector: Connector) -> Generator[RawBatch, None, None]:
         return self._joined(connector).read_raw(self.query)
 
     def _joined(self, connector: Connector) -> SqlConnector:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from popetl.connectors.base import Batch, ScriptSession, Source, Target, Writer
+from popetl.connectors.base import Batch, RawBatch, ScriptSession, Source, Target, Writer
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.connectors.sql.rows import flat_blocks
 from popetl.connectors.sqlite import inventory
@@ -104,20 +104,23 @@ class SqliteConnector(SqlConnector):
     def target(self, endpoint: Endpoint) -> Target:
         return SqliteTable(self, endpoint)
 
-    def _blocks(self, query: str, columns: Sequence[Column] = ()) -> Iterator[list[Any]]:
+    def _blocks(self, query: str, columns: Sequence[Column] = ()) -> Iterator[tuple[list[Any], int]]:
+        """Values, row after row, and how many make a row."""
         with self.translating(), closing(self.patiently(query)) as cursor:
             width = len(cursor.description)
             short = {at for at, column in enumerate(columns) if column.type.kind in NUMBERS + MOMENTS}
-            yield from flat_blocks(cursor, width, sorted(set(range(width)) - short))
+            for values in flat_blocks(cursor, width, sorted(set(range(width)) - short)):
+                yield values, width
 
     def read(self, query: str, columns: Sequence[Column]) -> Generator[Batch, None, None]:
         names = [column.name for column in columns]
-        for values in self._blocks(query, columns):
-            yield Batch(pa.record_batch([to_arrow(values[at :: len(names)]) for at in range(len(names))], names))
+        for values, width in self._blocks(query, columns):
+            yield Batch(pa.record_batch([to_arrow(values[at::width]) for at in range(width)], names))
 
-    def read_raw(self, query: str) -> Generator[bytes, None, None]:
+    def read_raw(self, query: str) -> Generator[RawBatch, None, None]:
         # Any column may hold any value, which Arrow cannot.
-        yield from map(marshal.dumps, self._blocks(query))
+        for values, width in self._blocks(query):
+            yield RawBatch(marshal.dumps(values), len(values) // width)
 
     def raw_format(self, columns: Sequence[Column]) -> str | None:
         return repr(("sqlite", [column.type.native.upper() for column in columns]))

@@ -54,16 +54,14 @@ class SqliteWriter(Writer):
             except Misfit as misfit:
                 raise Misfit(start + misfit.row, misfit.reason) from None
 
-    def write_raw(self, blocks: Iterator[bytes]) -> int:
-        rows, width = 0, len(self._columns)
+    def write_raw(self, blocks: Iterator[bytes]) -> None:
+        width = len(self._columns)
         for values in map(marshal.loads, blocks):
             try:
                 self._insert([values[at::width] for at in range(width)], self._rows_at_once)
             except Misfit as misfit:
                 row = tuple(values[misfit.row * width :][:width])
                 raise StepError(f"the row {row!r:.300} {misfit.reason}") from None
-            rows += len(values) // width
-        return rows
 
     def _insert(self, columns: list[list[Any]], rows_at_once: int, first: int = 0) -> None:
         """From row `first`. A statement for many rows is twice as quick; if it is refused, they go singly."""

@@ -37,8 +37,7 @@ class Journaling:
     def _fill(self, part: Slice, reading: Connector, sift: Callable[[Batch], Batch] | None, writer: Writer) -> Receipt:
         tally, transfer = Tally(), self.transfer
         if self.raw and not sift:
-            with closing(part.raw_blocks(reading)) as blocks:
-                tally.rows = writer.write_raw(blocks)
+            transfer.pass_through(part, reading, writer, tally.add)
         else:
             writer = transfer.sifting(writer)
             with closing(transfer.encoded(transfer.converted(part, reading, sift), writer)) as stream:

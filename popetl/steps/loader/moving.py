@@ -57,7 +57,9 @@ class Mover:
         writer = self.transfer.sifting(writer)
         for portion in portions:
             if self.raw and not portion.sift:
-                self._pass_through(portion.slices, writer)
+                with naming(self.transfer.converter.table):
+                    for part in portion.slices:
+                        self.transfer.pass_through(part, self.reading, writer, self._count)
                 continue
             with closing(self._encoded(portion, writer)) as stream:
                 for first in stream:
@@ -104,12 +106,6 @@ class Mover:
         self.result.rows_read += self.tally.read - before
         for listener in self.context.listeners:
             listener.progressed(self.result, self.expected_rows)
-
-    def _pass_through(self, slices: Sequence[Slice], writer: Writer) -> None:
-        """With no thread: the sockets' buffers keep both servers busy."""
-        for part in slices:
-            with closing(part.raw_blocks(self.reading)) as blocks, naming(self.transfer.converter.table):
-                self._count(Moved(writer.write_raw(blocks)))
 
     def _encoded(self, portion: Portion, writer: Writer) -> Generator[Moved, None, None]:
         def here() -> Generator[Moved, None, None]:

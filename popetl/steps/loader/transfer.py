@@ -10,7 +10,7 @@ from typing import Any
 
 from popetl.connectors import connector_for
 from popetl.connectors.ahead import ahead
-from popetl.connectors.base import Batch, Connector, Sink, Slice, StreamingWriter, Writer
+from popetl.connectors.base import Batch, Connector, RawBatch, Sink, Slice, StreamingWriter, Writer
 from popetl.connectors.halves import few, misfits
 from popetl.model.endpoints import Connection
 from popetl.model.errors import BadValue, Misfit, StepError
@@ -131,6 +131,17 @@ class Transfer:
         for moved in taken:
             moved.batch = None
         return taken
+
+    def pass_through(self, part: Slice, reading: Connector, writer: Writer, count: Callable[[Tally], None]) -> None:
+        """The source's own bytes, with no thread: the sockets' buffers keep both servers busy."""
+
+        def blocks(batches: Iterator[RawBatch]) -> Iterator[bytes]:
+            for data, rows in batches:
+                count(Tally(rows))
+                yield data
+
+        with closing(part.raw_batches(reading)) as batches:
+            writer.write_raw(blocks(batches))
 
     def _set_aside(self, moved: Moved, batch: Batch, found: Sequence[Misfit]) -> None:
         moved.rows -= len(found)
