@@ -112,7 +112,7 @@ def _by_format(given: Given, format: Argument = "%Y-%m-%d") -> Change:
 
 def _zone(name: Argument) -> str:
     try:
-        pc.assume_timezone(pa.array([0], pa.timestamp("s")), str(name))
+        pc.assume_timezone(pa.nulls(1, pa.timestamp("s")), str(name))
     except pa.ArrowInvalid:
         raise ValueError(f"unknown time zone {name!r}; name one such as 'UTC' or 'Europe/Paris'") from None
     return str(name)

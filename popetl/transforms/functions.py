@@ -127,7 +127,7 @@ def _regex_replace(given: Given, pattern: Argument, new: Argument) -> Change:
     def change(text: pa.Array) -> pa.Array:
         return pc.replace_substring_regex(text, _text(pattern), _text(new))
 
-    change(pa.array([""]))  # ArrowInvalid is a ValueError
+    change(pa.nulls(1, pa.string()))  # ArrowInvalid is a ValueError
     return _on_text(types.TEXT, change)
 
 
@@ -149,15 +149,15 @@ def _null_if(given: Given, value: Argument, *more: Argument) -> Change:
     spellings = {_text(argument) for argument in (value, *more)}
     if given.type.kind not in (Kind.TEXT, Kind.UNKNOWN):  # so that 0 finds 0.00
         spellings |= {own for spelling in spellings if (own := _spelled_as(spelling, given.type))}
-    listed = pa.array(sorted(spellings))
-    return Change(given.type, lambda array: pc.if_else(pc.is_in(to_text(array), listed), None, array))
+    listed = sorted(spellings)
+    return Change(given.type, lambda array: pc.if_else(pc.is_in(to_text(array), pa.array(listed)), None, array))
 
 
 @built_in("if_null", "fNull", reads_text=False)
 def _fill(given: Given, default: Argument = "") -> Change:
     """Fills NULL and blank."""
     filler, result = _text(default), given.type
-    if default is not None and _spelled_as(filler, result) is None:
+    if default is not None and result != types.TEXT and _spelled_as(filler, result) is None:
         length = _no_longer(given).length
         result = types.text(length and max(length, len(filler)))
 

@@ -153,7 +153,7 @@ def reads_text(calls: Sequence[Call]) -> bool:
 
 
 def ignores_values(calls: Sequence[Call]) -> bool:
-    return check_calls(calls).volatile
+    return any(chain.volatile for chain in check_calls(calls))
 
 
 def bind(calls: Sequence[Call], given: Given) -> Chain:
@@ -175,6 +175,9 @@ def bind(calls: Sequence[Call], given: Given) -> Chain:
     return Chain(given.type, tuple(changes))
 
 
-def check_calls(calls: Sequence[Call]) -> Chain:
-    """Raises ValueError for a call that no column could make right."""
-    return bind(calls, Given(types.TEXT, None, datetime.now().astimezone()))
+def check_calls(calls: Sequence[Call]) -> list[Chain]:
+    """Raises ValueError for a call that no column could make right.
+
+    Each is bound to text, for which none hands Arrow a Python value: that would import pandas (`usercode.hiding`).
+    """
+    return [bind([call], Given(types.TEXT, None, datetime.now().astimezone())) for call in calls]

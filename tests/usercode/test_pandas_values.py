@@ -1,6 +1,10 @@
 """In a process of its own, where pandas is hidden from Arrow unless the project has Python code."""
 
+import os
+
 import pytest
+
+from popetl.transforms.registry import known_functions
 
 CODE = """
 from datetime import datetime
@@ -23,6 +27,28 @@ popetl.register_function("moment", lambda id: VALUES.get(int(id)), returns="time
 popetl.register_function("spelled", lambda id: VALUES.get(int(id)))
 """
 WHOLE, FINE = "2024-01-01 00:00:00.123456", "2024-01-01 00:00:00.123456789"
+
+
+def test_no_built_in_function_imports_pandas(work):
+    arguments = dict.fromkeys(("left", "right", "substring", "lpad", "null_if", "if_null", "fnull"), "1")
+    arguments |= dict.fromkeys(("replace", "fr", "regex_replace"), "'a', 'b'")
+    arguments |= dict.fromkeys(("assume_zone", "to_zone"), "'UTC'")
+    calls = [f"{name}({arguments.get(name, '')})" for name, known in known_functions().items() if known.built_in]
+    entries = {f"c{at}": {"s": "v", "f": f} for at, f in enumerate([*calls, ["round(2)", "null_if(0)", "if_null(1)"]])}
+    work.write("in.csv", "v,w\n,1\n")
+    work.write("path/pandas/__init__.py", "import os; os._exit(9)")
+    work.steps({"source": ["file", "in.csv"], "target": ["file", "out.csv"], "stt": entries})
+    work.process("load", env={**os.environ, "PYTHONPATH": str(work.folder / "path")})
+    assert work.read("out.csv").endswith(",1.00\n")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [("regex_replace('(', '')", "missing )"), (r"regex_replace('a', '\1')", "replacement"), ("to_zone('x')", "zone")],
+)
+def test_what_only_arrow_can_judge_is_still_refused_before_the_run(work, call, message):
+    work.steps({"source": ["file", "in.csv"], "target": ["file", "out.csv"], "stt": {"v": {"f": ["trim()", call]}}})
+    assert message in work.fails("validate", code=2)
 
 
 def test_a_dataframe_arrives_after_a_step_whose_check_uses_arrow(work, sqlite):
