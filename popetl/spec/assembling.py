@@ -15,6 +15,7 @@ from popetl.spec.document import Member
 from popetl.spec.keys import with_id
 from popetl.spec.scripts import HOOKS, require_sql
 from popetl.spec.steps import MappingStep, Settings, Step
+from popetl.spec.unheeded import unheeded
 
 A_STEP = '{"source": [connection, table], "target": [connection, table]}'
 _MAX_REJECTS = 100
@@ -64,6 +65,7 @@ def mapping_step(
     for conflict in modes.conflicts(step, replaces=replaces):
         problems.add(step.place, conflict)
     _check_structure(step, dialect_of(target.connection.type))
+    problems.warnings += unheeded(step, members)
     return step
 
 

@@ -28,6 +28,9 @@ class Format(ABC):
     compresses_itself: ClassVar[bool] = False
     # Its first row names the columns, unless the option "header" is false.
     has_header: ClassVar[bool] = False
+    # The options that mean nothing to it, and those that only its reader heeds.
+    ignores: ClassVar[tuple[str, ...]] = ()
+    only_reads: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def reader(self, file: File) -> Reader:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 class Delimited(Format):
     has_header = True
+    ignores = ("sheet",)
+    only_reads = ("thousands", "empty_rows", "skip_rows")
 
     def reader(self, file: File) -> Reader:
         from popetl.connectors.file.delimited import DelimitedReader

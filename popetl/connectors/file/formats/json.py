@@ -12,6 +12,12 @@ if TYPE_CHECKING:
 
 
 class Json(Format):
+    ignores = (
+        *("delimiter", "quote", "header", "skip_rows", "null", "decimal", "thousands"),
+        *("empty_rows", "escape_formulas", "sheet"),
+    )
+    only_reads = ("date_format",)
+
     def reader(self, file: File) -> Reader:
         from popetl.connectors.file.jsonrows import JsonReader
 

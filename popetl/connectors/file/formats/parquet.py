@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from popetl.connectors.file.formats import Format
+from popetl.connectors.file.options import OPTIONS
 from popetl.dialects.file import PARQUET
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 class Parquet(Format):
     dialect = PARQUET
     compresses_itself = True
+    ignores = tuple(option for option in OPTIONS if option != "format")
 
     def reader(self, file: File) -> Reader:
         from popetl.connectors.file.parquet import ParquetReader

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class Xlsx(Format):
     compresses_itself = True
     has_header = True
+    ignores = ("delimiter", "quote", "encoding", "decimal", "thousands")
+    only_reads = ("null", "date_format", "empty_rows", "skip_rows")
 
     def reader(self, file: File) -> Reader:
         from popetl.connectors.file.xlsx.reader import XlsxReader
