@@ -140,6 +140,67 @@ def test_values_of_other_kinds_survive_staging(work, postgres):
     assert postgres.rows("SELECT t::text FROM t") == postgres.rows("SELECT s::text FROM s")
 
 
+EXTRACT = {"type": "extract-redshift", "table": "s"}
+
+
+def through(program):
+    return command(f"cat INPUT1_STAGING_DIR/* | {program} > OUTPUT1_STAGING_DIR/rows")
+
+
+def test_a_new_table_gets_the_values_that_a_program_passes_on(work, postgres):
+    texts = ["007", "12", " 5", "1,234.50", "1,234", "31/01/2026", "TRUE", "2026-01-02T03:04:05+02:00", "\\x41"]
+    postgres.run(
+        rf"""CREATE TABLE s AS SELECT '\x5c00ff'::bytea b, ''::bytea e, NULL::bytea z, true f, 1.50 n, 7 i,
+        date '2026-01-02' d, timestamptz '2026-01-02 03:04:05+02' m, B'101' bits,
+        {", ".join(f"'{text}'::text t{at}" for at, text in enumerate(texts))}"""
+    )
+    pipeline(work.connect(redshift=postgres), EXTRACT, through("cat"), LOAD)
+    for said in (1, 0):
+        assert len(work.cli("run").err.splitlines()) == said  # of the columns' names
+        assert repr(postgres.all("t")) == repr(postgres.all("s"))
+    assert postgres.types("t")["col_2"] == "bytea"
+
+
+@pytest.mark.parametrize("made", ["", "n, code, body", "n integer, code text, body blob"])
+def test_bytes_and_text_are_known_in_any_place(work, dw, made):
+    dw.make("s", "body blob, id integer, code text", [(bytes([0, n]), n, f"{n},000") for n in range(1, 200)])
+    if made:
+        dw.run(f"CREATE TABLE t ({made})")
+    program = through(r"""sort -r | awk -F'\t' -v 'OFS=\t' '$2 < 150 {print 1000 * $2, $3, $1}'""")
+    load = LOAD | ({} if made else {"mapping": {"n": "col_0", "code": "col_1", "body": "col_2"}})
+    pipeline(work, EXTRACT, program, {"type": "emr-streaming", "mapper": "cat"}, load)
+    for _ in range(2):
+        assert work.cli("run").err == ""
+        assert sorted(dw.all("t")) == [(1000 * n, f"{n},000", bytes([0, n])) for n in range(1, 150)]
+
+
+@pytest.mark.parametrize(
+    ("programs", "made", "text"),
+    [([through("tr f e")], False, "\\x00ee"), ([through("cat")], True, "\\x00ff"), ([], True, "\\x00ff")],
+)
+def test_bytes_that_land_as_text_get_a_warning_whose_cures_work(work, dw, programs, made, text):
+    dw.make("s", "body blob", [(b"\0\xff",)])
+    if made:
+        dw.make("t", "col_0 text")
+    assert "'col_0' gets bytes as text" in pipeline(work, EXTRACT, *programs, LOAD).cli("run").err
+    assert dw.all("t") == [(text,)]
+    for declared, value in (("text", text), ("blob", bytes.fromhex(text[2:]))):
+        said = pipeline(work, EXTRACT, *programs, LOAD | {"columns": {"col_0": declared}}).cli("run").err
+        assert ("as text" in said, dw.all("t")) == (False, [(value,)])
+
+
+def test_an_option_still_reads_extracted_text(work, dw):
+    dw.make("s", "day text, body blob", [("01/02/2026", b"a")])
+    pipeline(work, EXTRACT, through("cat"), LOAD | {"date_format": "%d/%m/%Y"}).cli("run")
+    assert dw.all("t") == [("2026-02-01", b"a")]
+
+
+def test_a_field_that_is_only_partly_bytes_stays_text(work, dw):
+    dw.make("s", "body blob", [(b"a",), (b"b",), (b"c",)])
+    pipeline(work, EXTRACT, through("sed '3s/.*/none/'"), LOAD).cli("run")
+    assert sorted(dw.all("t")) == [("\\x61",), ("\\x62",), ("none",)]
+
+
 @pytest.mark.parametrize(
     ("name", "saved"),
     [

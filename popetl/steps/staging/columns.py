@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from popetl.connectors import dialect_of
 from popetl.connectors.base import Table
 from popetl.connectors.file.escaping import usual_width
 from popetl.model import types
 from popetl.model.errors import StepError
 from popetl.model.results import StepResult
 from popetl.model.schema import Column, Schema, match_name
+from popetl.model.types import Kind
 from popetl.spec.staged import RowsExtract, StagedLoad
 from popetl.steps.context import RunContext
 from popetl.steps.feeds import Feeds
 from popetl.steps.staging.folders import input_files
+from popetl.steps.staging.tracing import Tracer
 from popetl.steps.structure import definition_of, generated_columns
+from popetl.transforms.registry import reads_text
 
 _TABS = "separate fields with tabs"
 
@@ -45,6 +50,43 @@ def name_fields(step: StagedLoad, context: RunContext, result: StepResult) -> No
         if own.name.casefold() != name.casefold() and match_name(name, [column.name for column in extracted]):
             warn(f"fields fill columns in order, so the source's {own.name!r} goes to {name!r}")
     step.format.columns = tuple(columns)
+    if width and not step.types_its_columns:
+        _keep_types(step, context, warn)
+
+
+def _keep_types(step: StagedLoad, context: RunContext, warn: Callable[[str], None]) -> None:
+    """Where neither the mapping nor the table has a type for a field, extracted bytes and text stay what they were."""
+    tracer = Tracer(step, context)
+    if not (tracer.has_bytes or tracer.is_needed) or definition_of(step.final, step, context):
+        return
+    fed, table = _copied_fields(step), _table(step, context) or Schema(())
+    stored = {field: column.type.kind if (column := table.find(fed[field])) else Kind.UNKNOWN for field in fed}
+    untyped = [field for field in fed if stored[field] is Kind.UNKNOWN]
+    known = tracer.types(untyped)
+    # These options ask for text to be read as numbers or dates.
+    is_read = bool(step.source and step.source.options.keys() & {"decimal", "thousands", "date_format"})
+    kept = {field: found for field, found in known.items() if found.kind is Kind.BINARY or not is_read}
+    if tracer.is_needed:
+        step.format.columns = tuple(replace(c, type=kept.get(c.name, c.type)) for c in step.format.columns)
+    as_text = [field for field in fed if stored[field] is Kind.TEXT or (field in untyped and field not in known)]
+    for field in tracer.bytes_among(as_text):
+        warn(
+            f"the column {fed[field]!r} gets bytes as text, such as \\x00ff; "
+            'in "columns", give it the type "blob" to store the bytes, or "text" to keep that'
+        )
+
+
+def _copied_fields(step: StagedLoad) -> dict[str, str]:
+    """Those that no type, calculation or function of text reads, each with the column that it fills."""
+    feeds = Feeds(step, Schema(step.format.columns, positional=True), sort_by_source=False)
+    read = {*feeds.compared(""), *(e.source for e in feeds.entries if e.type or reads_text(e.calls))}
+    return {e.source: e.name for e in feeds.entries if e.source and e.source not in read and not e.calculation}
+
+
+def _table(step: StagedLoad, context: RunContext) -> Schema | None:
+    with context.connected(step.target.connection) as connector:
+        target = connector.target(step.final)
+        return target.describe() if isinstance(target, Table) else None
 
 
 def _entry_names(step: StagedLoad, fields: list[Column]) -> list[str]:
@@ -63,10 +105,8 @@ def _staged(step: StagedLoad, width: int) -> str:
 
 def _table_names(step: StagedLoad, width: int, context: RunContext) -> list[str]:
     """None where there is no table yet."""
-    with context.connected(step.target.connection) as connector:
-        target = connector.target(step.final)
-        table = target.describe() if isinstance(target, Table) else None
-        filled = {column.name.casefold() for column in generated_columns(step, target.dialect)}
+    table, dialect = _table(step, context), dialect_of(step.target.connection.type)
+    filled = {column.name.casefold() for column in generated_columns(step, dialect)}
     if table is None and (definition := definition_of(step.final, step, context)):
         table = Schema(tuple(Column(entry.name, types.UNKNOWN) for entry in definition.entries))
     if table is None or not table.columns:
