@@ -16,6 +16,7 @@ import click
 from popetl.cli.output import status_table, writing_messages
 from popetl.model.errors import ConfigError, RunFailed, Stopped
 from popetl.model.results import RunResult
+from popetl.model.wording import counted
 
 log = logging.getLogger("popetl")
 _FAILED, _BAD_USAGE, _LOCKED = 1, 2, 3
@@ -127,7 +128,7 @@ def _report(command: str, outcome: Any, *, as_json: bool, dry_run: bool) -> Any:
             log.warning("%s: skipped, as %s", step.name, step.error)
     done = sum(step.status == "success" for step in outcome.steps)
     if command == "validate":
-        log.info("%d of %d step(s) are valid", done, len(outcome.steps))
+        log.info("%d of %s valid", done, counted(len(outcome.steps), "step is", "steps are"))
     elif not dry_run and command not in ("_copy", "discover"):  # which say it themselves
-        log.info("%d of %d step(s) done", done, len(outcome.steps))
+        log.info("%d of %s done", done, counted(len(outcome.steps), "step"))
     return outcome.to_dict()

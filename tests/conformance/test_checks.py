@@ -50,12 +50,12 @@ def test_every_kind_passes_and_fails(db, load):
     ]
     for part in (
         "db:t: 6 checks failed",
-        "not_null(amount): 1 row(s) have NULL, such as the one with id=9",
-        "unique(code): 1 value(s) come in more than one row, such as code='b'",
-        "min_rows(5): the load has 4 row(s)",
-        "accepted_values(code): 3 row(s) have other values, such as 'b', 'É'",
-        "accepted_values(amount): 1 row(s) have other values, such as '-3.25'",
-        "it returned 1 row(s), such as (8)",
+        "not_null(amount): 1 row has NULL, such as the one with id=9",
+        "unique(code): 1 value comes in more than one row, such as code='b'",
+        "min_rows(5): the load has 4 rows",
+        "accepted_values(code): 3 rows have other values, such as 'b', 'É'",
+        "accepted_values(amount): 1 row has another value, such as '-3.25'",
+        "it returned 1 row, such as (8)",
     ):
         assert part in failed["error"]
     assert db.all("t") == before
@@ -66,7 +66,7 @@ def test_unique_holds_against_the_rows_that_stay(db, load):
     load("1,a,1 2,b,1 3,old,1 4,old,1", {})
     before = db.all("t")
     for keys in ({"mode": "append"}, {"merge": merge}, {"target": ["db", "t", db.condition("id", "=", 5)]}):
-        assert "1 value(s) would repeat a kept row's, such as code='a'" in load("5,a,1", unique, 1, **keys)["error"]
+        assert "1 value would repeat a kept row's, such as code='a'" in load("5,a,1", unique, 1, **keys)["error"]
         assert db.all("t") == before
     # Two rows trade codes, the merge passes over one, and the old repeat is not this load's.
     load("1,b,2 2,a,2 5,a,1 5,A,2", unique, merge=merge)
@@ -81,7 +81,7 @@ def test_a_merge_is_checked_on_what_it_stores(db, load):
     load("1,a,1 2,b,1", checks, merge=merge)
     load("1,,2 2,c,1", checks, merge=merge)
     load("3,b,1", checks, merge=merge)
-    assert "not_null(code): 1 row(s)" in load("4,,1", checks, 1, merge=merge)["error"]
+    assert "not_null(code): 1 row has" in load("4,,1", checks, 1, merge=merge)["error"]
     assert "such as code='a'" in load("4,a,1", checks, 1, merge=merge)["error"]
     assert db.count("t") == 5
     load("4,a,1", checks, merge={**merge, "delete_missing": True})
@@ -92,7 +92,7 @@ def test_a_merge_is_checked_on_what_it_stores(db, load):
 def test_a_query_may_name_the_rows_twice_and_changes_nothing(db, load):
     query = "WITH big AS (SELECT id FROM {rows} WHERE id > 1) SELECT a.id FROM {rows} a JOIN big ON a.id = big.id + 1"
     load("1,a,1 2,b,1", {"sql": [query + " ORDER BY a.id;"]})
-    assert "it returned 1 row(s), such as (3)" in load("2,a,1 3,b,1", {"sql": query}, 1)["error"]
+    assert "it returned 1 row, such as (3)" in load("2,a,1 3,b,1", {"sql": query}, 1)["error"]
     for wrong in ("SELECT nothing FROM {rows}", "DELETE FROM {rows}"):
         result = load("9,a,1", {"sql": [wrong]}, 1)
         assert (verdicts(result), result["rows_read"]) == ([("sql", None, "error")], 0)

@@ -102,8 +102,8 @@ def test_a_bom_before_a_quoted_header(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,b\n x ,1\np,q,r\n", "line 3 of in.csv has 3 field(s), not 2"),
-        ('a,b\n"x\ny",1\nz\n', "line 4 of in.csv has 1 field(s), not 2"),
+        ("a,b\n x ,1\np,q,r\n", "line 3 of in.csv has 3 fields, not 2"),
+        ('a,b\n"x\ny",1\nz\n', "line 4 of in.csv has 1 field, not 2"),
         ('a,b\nx,1\n"open,2\n', "line 3 of in.csv opens a quote that is never closed"),
         ('a,b\nx,1\n"a"b,2\n', "line 3 of in.csv has text after a closing quote"),
         ("day\n01/02/2026\n", '"date_format"'),

@@ -62,7 +62,7 @@ def every_mode(work, db):
         "sql": "SELECT id FROM {rows}",
     }
     again = {"source": ["db", "t"], "target": ["db", "mart.t"], "mapping": {"id": "id", "name": "name"}}
-    assert "it returned 1 row(s)" in work.steps({**again, "checks": checks}).fails("load")
+    assert "it returned 1 row" in work.steps({**again, "checks": checks}).fails("load")
     work.write("in.csv", ",".join(COLUMNS) + "\n" + _ROW.format("a", "ab") * 2 + _ROW.format("", "ab"))
     for at, mode in enumerate(map(dict, MODES[1:])):
         # Short statements parse faster, so only two merges have every type: once as keys, and once compared.

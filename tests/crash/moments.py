@@ -34,7 +34,7 @@ def _audit(event, arguments):
 def _logged(record):
     if record.levelno == logging.DEBUG:
         ask(record.getMessage())
-    elif record.getMessage().endswith("step(s) done"):
+    elif record.getMessage().endswith(("step done", "steps done")):
         ask("report")
     return True
 

@@ -88,7 +88,7 @@ def test_a_window_is_compared_with_the_rows_outside_it(db, load, today):
 def test_rejected_rows_are_not_checked_and_not_counted(db, load):
     keys = {"columns": {"id": "int", "code": "varchar(5)"}, "on_error": "reject"}
     assert load("1,a x,a 2,b", {**UNIQUE, "min_rows": 2}, **keys)["rows_rejected"] == 1
-    assert "the load has 1 row(s)" in load("3,c x,d", {"min_rows": 2}, code=1, **keys)["error"]
+    assert "the load has 1 row" in load("3,c x,d", {"min_rows": 2}, code=1, **keys)["error"]
     assert db.all("t", "id") == [(1,), (2,)]
 
 
@@ -150,7 +150,7 @@ def test_a_mistake_names_its_line_and_cure(sqlite, work, checks, code, message):
 def test_long_values_are_compared_to_their_ends(load):
     start, target = "x" * 5000, ["file", "t.csv"]
     load(f"1,{start}a 2,{start}b", UNIQUE, target=target)
-    assert "1 value(s) would repeat" in load(f"3,{start}b 4,c", UNIQUE, "--append", target=target, code=1)["error"]
+    assert "1 value would repeat" in load(f"3,{start}b 4,c", UNIQUE, "--append", target=target, code=1)["error"]
     load(f"1,{start}a", {"accepted_values": {"code": [f"{start}a"]}}, target=target)
     load(f"1,{start}a", {"sql": "SELECT id FROM {rows} WHERE length(code) <> 5001"}, target=target)
 

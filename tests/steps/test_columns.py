@@ -108,7 +108,7 @@ def test_functions(mapped, entry, given, results):
 
 def test_the_run_reports_dates_that_became_null(mapped, work):
     mapped("v\n20230229\n00000000\n20230228\n", stt={"v": {"f": "fDCast()"}})
-    assert "fDCast() made 2 value(s) of 'v' NULL" in work.cli("load").err
+    assert "fDCast() made 2 values of 'v' NULL" in work.cli("load").err
 
 
 def test_fdcurr_is_one_value_for_the_run(mapped, small_slices):

@@ -219,11 +219,11 @@ def test_a_users_file_is_taken_as_it_is(work, dw, name, saved):
 @pytest.mark.parametrize(
     ("text", "keys", "message"),
     [
-        ("1\ta\n2\tb\tc\n", {}, "line 2 of p.extract-local/in has 3 field(s), not 2"),
+        ("1\ta\n2\tb\tc\n", {}, "line 2 of p.extract-local/in has 3 fields, not 2"),
         ("1\ta\n2\t\\d\n", {"escaped": True}, "line 2 of p.extract-local/in has a backslash"),
         ("1\ta\nx\tb\n", {}, "column 'id', line 2 of p.extract-local/in: the value 'x'"),
-        ("1,a\n", {}, "rows of 1 field(s), and redshift:t has 2 column(s)"),
-        ("1;a\n", {"columns": {"id": "integer", "note": "text"}}, "rows of 1 field(s); separate fields with tabs"),
+        ("1,a\n", {}, "rows of 1 field, and redshift:t has 2 columns"),
+        ("1;a\n", {"columns": {"id": "integer", "note": "text"}}, "rows of 1 field; separate fields with tabs"),
     ],
 )
 def test_bad_rows_are_loud_and_leave_the_old_ones(work, dw, text, keys, message):

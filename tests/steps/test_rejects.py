@@ -143,7 +143,7 @@ def test_ragged_csv(work, sqlite):
     assert sqlite.all("t") == [(" x ", 1)]
     lines = [("line 3 of in.csv", "p,q,r"), ("line 4 of in.csv", "z"), ("line 5 of in.csv", '"open,2')]
     assert [(reject["place"], reject["text"]) for reject in rejected(work)] == lines
-    assert "line 3 of in.csv: the row has 3 field(s), not 2" in work.cli("rejects").out
+    assert "line 3 of in.csv: the row has 3 fields, not 2" in work.cli("rejects").out
     assert "3 rows could not be read" in work.cli("rejects", "--retry").err
     step(work, [" x ,1"], "a,b", ["sqlite", "t"]).cli("run")
     assert rejected(work) == []

@@ -28,7 +28,7 @@ class Unread:
 
     # "line 7 of orders.csv"
     place: str
-    # It continues the sentence "the row ...", as in "has 3 field(s), not 2".
+    # It continues the sentence "the row ...", as in "has 3 fields, not 2".
     reason: str
     # The whole row, as the source has it.
     text: str

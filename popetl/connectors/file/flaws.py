@@ -9,6 +9,7 @@ from itertools import islice
 from popetl.connectors.file.blocks import Flaw
 from popetl.connectors.file.spacing import Spaced
 from popetl.connectors.file.syntax import Syntax
+from popetl.model.wording import counted
 
 QUOTE_CURE = 'double each quote inside a quoted value, or set "quote" to "" if quotes mean nothing here'
 NEVER_CLOSED = "opens a quote that is never closed"
@@ -80,4 +81,5 @@ class Sieve:
             return []
         count = sum(1 for _ in islice(self._field.finditer(match[0]), _MOST_COUNTED))
         cure = f"quote values that hold {delimiter!r}" if count > self._width else "complete or remove it"
-        return [Flaw(*match.span(), f"has {count}{'+' * (count == _MOST_COUNTED)} field(s), not {self._width}; {cure}")]
+        fields = f"{count}+ fields" if count == _MOST_COUNTED else counted(count, "field")
+        return [Flaw(*match.span(), f"has {fields}, not {self._width}; {cure}")]

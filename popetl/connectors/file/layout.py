@@ -13,6 +13,7 @@ from popetl.connectors.file.reading import BOM, File
 from popetl.connectors.file.spacing import Spaced, are_spaced
 from popetl.connectors.file.syntax import Row, Syntax
 from popetl.model.errors import StepError
+from popetl.model.wording import counted
 
 _DELIMITERS = ",;\t|"
 _HEAD_BYTES, _MOST_HEAD_BYTES = 1 << 20, 32 << 20
@@ -183,8 +184,8 @@ def _header(file: File, rows: list[Row]) -> Row:
     lines = file.line_at(header.offset)
     raise file.problem(
         rows[0].offset,
-        f"has {len(rows[0].fields)} field(s), but line {lines} has {width}. If a title stands above the header, "
-        f'set "skip_rows" to {lines - 1}; otherwise fix the header, or set "delimiter"',
+        f"has {counted(len(rows[0].fields), 'field')}, but line {lines} has {width}. If a title stands above the "
+        f'header, set "skip_rows" to {lines - 1}; otherwise fix the header, or set "delimiter"',
     )
 
 

@@ -17,6 +17,7 @@ from popetl.model.checks import Check, Checklist
 from popetl.model.errors import Denied, StepError
 from popetl.model.schema import Column
 from popetl.model.types import Kind
+from popetl.model.wording import counted
 from popetl.values.canonical import canonical
 
 if TYPE_CHECKING:
@@ -74,7 +75,13 @@ class Inspection:
                 f"SELECT {names}, 0 AS popetl_new FROM {self._table.quoted}{where(current)}) popetl_both"
             )
             with self._running(check):
-                problem = self._repeats(check, both, {"COUNT(*)": 2, "SUM(popetl_new)": 0}, "would repeat a kept row's")
+                problem = self._repeats(
+                    check,
+                    both,
+                    {"COUNT(*)": 2, "SUM(popetl_new)": 0},
+                    "value would repeat a kept row's",
+                    "values would repeat a kept row's",
+                )
             self._checklist.note(check, "fail" if problem else "pass", problem)
         self._checklist.raise_if_failed()
 
@@ -100,10 +107,16 @@ class Inspection:
             case "not_null":
                 return self._nulls(check, naming)
             case "unique":
-                return self._repeats(check, self._stage.quoted, {"COUNT(*)": 1}, "come in more than one row")
+                return self._repeats(
+                    check,
+                    self._stage.quoted,
+                    {"COUNT(*)": 1},
+                    "value comes in more than one row",
+                    "values come in more than one row",
+                )
             case "min_rows":
                 rows = self._count(self._stage.quoted)
-                return f"the load has {rows:,} row(s)" * (rows < check.least)
+                return f"the load has {counted(rows, 'row')}" * (rows < check.least)
             case "accepted_values":
                 return self._strangers(check)
             case "sql":
@@ -114,7 +127,8 @@ class Inspection:
         if not (count := self._count(rows)):
             return ""
         query = self._dialect.first(f"SELECT {self._dialect.names(column.name for column in naming)} FROM {rows}")
-        return f"{count:,} row(s) have NULL" + self._example(query, lambda row: f"the one with {spelled(naming, row)}")
+        example = self._example(query, lambda row: f"the one with {spelled(naming, row)}")
+        return f"{counted(count, 'row has', 'rows have')} NULL{example}"
 
     def _example(self, query: str, spell: Callable[[Sequence[object]], str]) -> str:
         """The verdict stands also where the driver cannot give the row, as for a date of infinity."""
@@ -125,7 +139,7 @@ class Inspection:
                 raise
             return ""
 
-    def _repeats(self, check: Check, relation: str, limits: Mapping[str, int], what: str) -> str:
+    def _repeats(self, check: Check, relation: str, limits: Mapping[str, int], *what: str) -> str:
         """Values whose rows exceed every limit. As in a UNIQUE constraint, a key with a NULL equals no other."""
         columns, names = self._of(check), self._dialect.names(check.columns)
         rows = relation + where(f"{self._dialect.quote(name)} IS NOT NULL" for name in check.columns)
@@ -137,7 +151,7 @@ class Inspection:
         totals = (f"{total} OVER (PARTITION BY {grouping}) AS popetl_{at}" for at, total in enumerate(limits))
         exceeded = where(f"popetl_{at} > {limit}" for at, limit in enumerate(limits.values()))
         query = f"SELECT {names} FROM (SELECT {names}, {', '.join(totals)} FROM {rows}) counted{exceeded}"
-        return f"{count:,} value(s) {what}" + self._example(self._dialect.first(query), partial(spelled, columns))
+        return counted(count, *what) + self._example(self._dialect.first(query), partial(spelled, columns))
 
     def _strangers(self, check: Check) -> str:
         """They are compared here: a server would bring a literal to the column's collation, code page and type."""
@@ -149,7 +163,8 @@ class Inspection:
             if not self._unaccepted(check, f"{every} GROUP BY {grouping}")[0]:
                 return ""
         count, values = self._unaccepted(check, every)
-        return f"{count:,} row(s) have other values, such as {', '.join(map(shown, values))}" * bool(count)
+        found = counted(count, "row has another value", "rows have other values")
+        return f"{found}, such as {', '.join(map(shown, values))}" * bool(count)
 
     def _unaccepted(self, check: Check, query: str) -> tuple[int, list[str]]:
         """How many there are, and the first different ones."""
@@ -168,4 +183,5 @@ class Inspection:
         if not (count := int(self._connector.value(self._connector.over(query, "COUNT(*)")))):
             return ""
         first = self._connector.over(query, "popetl_query.*", first=True)
-        return f"it returned {count:,} row(s)" + self._example(first, lambda row: f"({', '.join(map(shown, row))})")
+        example = self._example(first, lambda row: f"({', '.join(map(shown, row))})")
+        return f"it returned {counted(count, 'row')}{example}"

@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from popetl.connectors.base import Connector, Counts, Load, Refusal, Source, Table, Target, Write
+from popetl.connectors.base import Connector, Counts, Load, Refusal, Source, Table, Write
 from popetl.model.checks import Checklist
 from popetl.model.errors import BadValue, StepError
 from popetl.model.rejects import Reject
 from popetl.model.results import StepResult
 from popetl.model.state import TargetState
+from popetl.model.wording import counted
 from popetl.spec.steps import MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.endpoints import opened_source, with_params
@@ -77,7 +78,8 @@ class Loader:
         result.rows_written, result.rows_deleted = counts.inserted + counts.updated, counts.deleted
         result.position, result.rows_rejected = position, len(rejects)
         if rejects and self.tells_of_rejects:
-            self._warn(f"set aside {len(rejects):,} row(s), which popetl rejects shows; first {described(rejects[0])}")
+            rows = counted(len(rejects), "row")
+            self._warn(f"set aside {rows}, which popetl rejects shows; first {described(rejects[0])}")
 
     def _load(self, destination: Destination, state: TargetState | None) -> None:
         self._outcome, self._result.rows_read = None, 0
@@ -187,9 +189,9 @@ class Loader:
                 with load.writer() as writer:
                     mover.move(read.portions, writer)
                     plan.source.close()
-            tally, is_empty = mover.tally, not mover.tally.rows
+            tally = mover.tally
             _require_whole(write, tally, table)
-            self._require_rows(write, tally)
+            self._check_emptiness(write, tally)
             progress = increment or memory.inputs
             position = progress.position(memory.source) if progress else None
             with naming(table):
@@ -199,8 +201,6 @@ class Loader:
                 transfer.require_few(tally)
                 if checklist:
                     checklist.require_passed()
-                if write.replace and is_empty:
-                    self._warn_of_emptiness(write, tally, destination.final, counts)
                 context.require_running()
                 state = memory.after(self._receipt, counts, position, keeper.after(write, tally) if keeper else ())
                 self._outcome = counts, position.value if position else None, tally.rejects
@@ -252,35 +252,20 @@ class Loader:
             max_rejects=self._step.max_rejects,
         )
 
-    def _require_rows(self, write: Write, tally: Tally) -> None:
-        if not tally.rows and write.merge and write.merge.delete_missing:
+    def _check_emptiness(self, write: Write, tally: Tally) -> None:
+        if tally.rows:
+            return
+        rows = (
+            "rows that can be loaded" if tally.rejects else "rows that its transforms keep" if tally.dropped else "rows"
+        )
+        if write.merge and write.merge.delete_missing:
             raise StepError(
-                f'{self._source} has no {_lacked(tally)}, so "delete_missing" would empty {self._step.final}; '
+                f'{self._source} has no {rows}, so "delete_missing" would empty {self._step.final}; '
                 "if that is meant, delete its rows yourself"
             )
-
-    def _warn_of_emptiness(self, write: Write, tally: Tally, target: Target, counts: Counts) -> None:
-        """Most databases have empty tables, so one that is read whole needs a warning only if rows go."""
-        source, is_part = self._source, bool(write.where or write.window)
-        is_table = source.connection.type not in ("file", "python") and not source.query
-        is_whole = is_table and not (source.where or is_part or tally.rejects or tally.dropped)
-        if not (self._step.may_be_empty or (is_whole and _held_nothing(target, counts))):
-            self._warn(
-                f"the source has no {_lacked(tally)}, so {'that part of ' * is_part}{self._step.final} is now empty"
-            )
-
-
-def _lacked(tally: Tally) -> str:
-    return "rows that can be loaded" if tally.rejects else "rows that its transforms keep" if tally.dropped else "rows"
-
-
-def _held_nothing(target: Target, counts: Counts) -> bool:
-    """Before the commit. A file is replaced unread, so its rows are not counted, and it may be anything."""
-    if isinstance(target, Table):
-        return not counts.deleted
-    with suppress(StepError):
-        return not target.has_rows()
-    return False
+        if write.replace and not (self._step.may_be_empty or any(check.least for check in self._step.checks)):
+            part = "that part of " * bool(write.where or write.window)
+            self._warn(f"the source has no {rows}, so {part}{self._step.final} is now empty")
 
 
 def _require_whole(write: Write, tally: Tally, table: str) -> None:

@@ -12,6 +12,7 @@ from itertools import count
 from popetl.connectors.ahead import ahead
 from popetl.connectors.base import Batch, Connector, Journal, Slice, Writer
 from popetl.model.results import StepResult
+from popetl.model.wording import counted
 from popetl.steps.context import Crew, RunContext
 from popetl.steps.faults import naming
 from popetl.steps.loader.journaling import Journaling
@@ -88,11 +89,11 @@ class Mover:
     def _report(self) -> None:
         for (column, function), nulls in self.tally.nulled.items():
             self.context.warn(
-                self.result, f"{function}() made {nulls:,} value(s) of {column!r} NULL: blank, or no real date"
+                self.result, f"{function}() made {counted(nulls, 'value')} of {column!r} NULL: blank, or no real date"
             )
         if skipped := self.tally.skipped:
             self.context.warn(
-                self.result, f'passed over {skipped:,} row(s) with no values; "empty_rows": "keep" loads them'
+                self.result, f'passed over {counted(skipped, "row")} with no values; "empty_rows": "keep" loads them'
             )
 
     def _add(self, moved: Tally) -> None:

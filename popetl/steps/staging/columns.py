@@ -14,6 +14,7 @@ from popetl.model.errors import StepError
 from popetl.model.results import StepResult
 from popetl.model.schema import Column, Schema, match_name
 from popetl.model.types import Kind
+from popetl.model.wording import counted
 from popetl.spec.staged import RowsExtract, StagedLoad
 from popetl.steps.context import RunContext
 from popetl.steps.feeds import Feeds
@@ -100,7 +101,7 @@ def _entry_names(step: StagedLoad, fields: list[Column]) -> list[str]:
 
 
 def _staged(step: StagedLoad, width: int) -> str:
-    return f"{step.feeders[0].name} has staged rows of {width} field(s)"
+    return f"{step.feeders[0].name} has staged rows of {counted(width, 'field')}"
 
 
 def _table_names(step: StagedLoad, width: int, context: RunContext) -> list[str]:
@@ -116,7 +117,7 @@ def _table_names(step: StagedLoad, width: int, context: RunContext) -> list[str]
         if len(fed) == width:
             return [column.name for column in fed]
     raise StepError(
-        f"{_staged(step, width)}, and {step.final} has {len(columns)} column(s); "
+        f"{_staged(step, width)}, and {step.final} has {counted(len(columns), 'column')}; "
         f'{_TABS}, or name the columns that they fill in "columns"'
     )
 
