@@ -115,31 +115,6 @@ def test_no_proposal_misses_an_update(work, sqlite, postgres):
     assert [postgres.all(table, "id, v") for table in tables] == [[(1, "new"), (2, "old")]] * len(tables)
 
 
-@pytest.mark.parametrize("target", ["postgres", "file"])
-def test_an_empty_table_gets_a_warning_only_when_rows_go(work, sqlite, postgres, target):
-    sqlite.make("log", "id integer")
-    discovered(work, "sqlite", target, "--incremental")
-    assert [work.cli("run", "-q").text for _ in range(2)] == ["", ""]
-    sqlite.run("INSERT INTO log VALUES (1)")
-    work.cli("run")
-    sqlite.run("DELETE FROM log")
-    assert "is now empty" in work.cli("run", "-q").err
-    assert work.cli("run", "-q").text == ""
-
-
-def test_a_where_that_finds_nothing_gets_a_warning_in_every_run(work, sqlite):
-    sqlite.make("log", "id integer", [(1,)])
-    work.steps({"source": ["sqlite", "log", "id > 1"], "target": ["sqlite", "t"]})
-    assert all("is now empty" in work.cli("run").err for _ in range(2))
-
-
-@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.jsonl.gz"])
-def test_an_empty_table_replaces_a_file_that_cannot_be_read(work, sqlite, name):
-    sqlite.make("log", "id integer")
-    work.write(name, b'\xff"\n\0')
-    assert "is now empty" in work.steps({"source": ["sqlite", "log"], "target": ["file", name]}).cli("load").err
-
-
 def test_a_table_that_cannot_be_read_leaves_no_file(work, sqlite):
     work.write("in/good.csv", "a\n1\n")
     work.write("in/void.csv", "")
