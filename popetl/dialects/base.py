@@ -104,7 +104,7 @@ class Dialect:
             if key in seen:
                 raise StepError(
                     f"the columns {seen[key]!r} and {name!r} collide, being one name in {self.name}; "
-                    'rename one with "sttappend"'
+                    'rename one (in a mapping, with "sttappend")'
                 )
             seen[key] = name
 

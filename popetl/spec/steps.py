@@ -106,6 +106,8 @@ class MappingStep(Step):
     transforms: tuple[Transform, ...] = ()
     before: tuple[ScriptItem, ...] = ()
     after: tuple[ScriptItem, ...] = ()
+    # Its rows are a DataFrame's, so no message may advise a change to its mapping.
+    writes_frame: bool = False
     # A source with no rows needs no warning.
     may_be_empty: bool = False
     # The table may have columns that the step does not fill.

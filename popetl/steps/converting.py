@@ -13,6 +13,7 @@ from popetl.dialects.capacity import holds, same
 from popetl.model.errors import Misfit
 from popetl.model.schema import Column
 from popetl.model.types import DataType, Quirk
+from popetl.model.wording import Advice, advising
 from popetl.steps.faults import Unfit, fault
 from popetl.steps.keys.ids import StableId
 from popetl.steps.plan import Field
@@ -21,6 +22,9 @@ from popetl.values.convert import convert
 
 # How many values each function made NULL, by column.
 Nulled = Counter[tuple[str, str]]
+_NOT_NULL = advising(
+    "cannot go in a column that is NOT NULL", '"f": "fNull(default)" fills it', ".fillna(default) fills it"
+)
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,9 @@ class Converter:
     outlets: Sequence[Outlet]
     # The source's primary key, by which an error names a row.
     key: tuple[str, ...] = ()
-    # The table is older than this load, so `map` may find it too narrow.
-    may_widen: bool = False
+    # How to widen a table that is older than this load, and so may be too narrow.
+    widening: str = ""
+    is_for_frame: bool = False
 
     @property
     def in_order(self) -> list[Outlet]:
@@ -72,19 +77,18 @@ class Converter:
                 result = convert(result, held, field.declared.with_quirks(Quirk.EXTREMES), True)
                 held, is_declared = field.declared, False
             for column in outlet.columns:
-                cure = _cure(field, column.type) * self.may_widen
+                cure = self._cure(field, column.type)
                 result = convert(result, held, column.type, is_declared)
                 held, is_declared, cure = column.type, False, ""
                 if result.null_count and not column.nullable:
-                    require(
-                        result.is_valid(),
-                        'cannot go in a column that is NOT NULL; "f": "fNull(default)" fills it',
-                    )
+                    require(result.is_valid(), _NOT_NULL)
         except Misfit as misfit:
-            raise Unfit(misfit.row, misfit.reason + cure, field.name, values) from None
+            reason = misfit.reason
+            if self.is_for_frame and isinstance(reason, Advice):
+                reason = reason.for_frames
+            raise Unfit(misfit.row, reason + cure, field.name, values) from None
         return result
 
-
-def _cure(field: Field, column: DataType) -> str:
-    is_narrower = not holds(column, field.type) and not same(column, field.type)
-    return ". If the column is too narrow, run popetl map" * is_narrower
+    def _cure(self, field: Field, column: DataType) -> str:
+        is_narrower = self.widening and not holds(column, field.type) and not same(column, field.type)
+        return f". If the column is too narrow, {self.widening}" if is_narrower else ""

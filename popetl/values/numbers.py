@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from popetl.model import types
 from popetl.model.errors import Misfit
 from popetl.model.types import DataType, Kind, Quirk
+from popetl.model.wording import advising
 from popetl.values.arrow import all_true, arrow_type, each_once, require, rows_where
 from popetl.values.text import all_match, joined_bytes, matches, to_text
 
@@ -175,7 +176,9 @@ def _respelled(spelled: pa.Array, is_number: bool) -> pa.Array:
 
 def _why_not(spelled: str, target: DataType) -> str:
     if not spelled:
-        return 'is empty text, not a number; "f": "null_if(\'\')" makes it NULL'
+        return advising(
+            "is empty text, not a number", '"f": "null_if(\'\')" makes it NULL', ".replace('', None) makes it NULL"
+        )
     if re.fullmatch(_NOT_FINITE, spelled):
         return f"cannot be stored in {target}"
     if not re.fullmatch(_NUMBER, spelled, re.ASCII):
@@ -184,9 +187,9 @@ def _why_not(spelled: str, target: DataType) -> str:
         return "is not a number" + cure * bool(has_marks)
     if not re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", spelled):
         return _LOOKS_LIKE_A_CODE
-    if len(spelled.partition(".")[2]) > (target.scale or 0):
-        cure = f'widen it, or ask for "f": "round({target.scale or 0})"'
-        return f"has more decimal places than {target} holds; {cure}"
+    if len(spelled.partition(".")[2]) > (scale := target.scale or 0):
+        cures = f'widen it, or ask for "f": "round({scale})"', f"widen it, or call .round({scale}) first"
+        return advising(f"has more decimal places than {target} holds", *cures)
     return f"is too large for {target}"
 
 

@@ -13,6 +13,7 @@ from popetl.model.errors import Misfit
 from popetl.model.jsontext import is_too_deep
 from popetl.model.limits import JSON_TOO_DEEP, MOST_JSON_DEPTH
 from popetl.model.types import DataType, Kind, Quirk, Unit
+from popetl.model.wording import advising
 from popetl.values.arrow import require, rows_where
 from popetl.values.numbers import fits_64_bits
 from popetl.values.text import decode_utf8, from_hex, joined_bytes, matches, to_text
@@ -27,7 +28,8 @@ def to_string(array: pa.Array, source: DataType, target: DataType, declared: boo
         kept = pc.invert(pc.ends_with(spelled, " "))
         if target.has(Quirk.PADS):
             kept = pc.or_(kept, pc.equal(pc.utf8_length(spelled), target.length))
-        require(kept, f'ends with a space, which {target} would lose; use varchar, or "f": "rtrim()"')
+        cures = 'use varchar, or "f": "rtrim()"', "use varchar, or .str.rstrip()"
+        require(kept, advising(f"ends with a space, which {target} would lose", *cures))
     if target.choices:
         known = pc.or_(pc.is_in(spelled, pa.array(target.choices)), spelled.is_null())
         require(known, f"is not one of {', '.join(map(repr, target.choices))}")
@@ -91,8 +93,10 @@ def _characters(array: pa.Array, target: DataType) -> pa.Array:
 
 def _require_length(array: pa.Array, target: DataType) -> None:
     if target.has(Quirk.NO_EMPTY):
-        cure = '"f": "fClob()" asks for that'
-        require(pc.greater(pc.binary_length(array), 0), f"is empty, which {target} would store as NULL; {cure}")
+        cures = '"f": "fClob()" asks for that', ".replace('', None) asks for that"
+        require(
+            pc.greater(pc.binary_length(array), 0), advising(f"is empty, which {target} would store as NULL", *cures)
+        )
     if target.length is None:
         return
     lengths = pc.binary_length(array)

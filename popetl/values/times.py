@@ -12,14 +12,16 @@ import pyarrow.compute as pc
 
 from popetl.model.errors import Misfit
 from popetl.model.types import DataType, Quirk
+from popetl.model.wording import advising
 from popetl.values.arrow import UNIT_DIGITS, arrow_type, or_misfit, require
 from popetl.values.text import matches, to_text
 
 _EPOCH = date(1970, 1, 1)
 _MICROSECONDS_A_DAY = 86_400_000_000
 _ZONED = r".*:\d\d(?:\.\d+)?(?:Z|[+-]\d\d(?::?\d\d)?)"
-_HAS_A_ZONE = 'has a time zone, which {} would drop; use a zoned type, or "f": "to_zone(\'UTC\')"'
-_HAS_NO_ZONE = 'has no time zone, which {} needs; say which with "f": "assume_zone(\'UTC\')"'
+_DROP_ZONE = 'use a zoned type, or "f": "to_zone(\'UTC\')"', "use a zoned type, or .dt.tz_convert(None)"
+_ADD_ZONE = 'say which with "f": "assume_zone(\'UTC\')"', "say which with .dt.tz_localize('UTC')"
+_DROP_TIME = '"f": "fDFile()" asks for that', ".dt.date asks for that"
 _NOT_A_DATE = (
     "is not a valid date in YYYY-MM-DD form; the date functions, such as to_date(format), "
     'read other forms and make impossible dates NULL; for a file, set "date_format"'
@@ -36,7 +38,7 @@ def to_date(array: pa.Array, source: DataType, target: DataType, declared: bool)
             values = moments.cast(pa.date32())
             require(
                 pc.equal(values.cast(moments.type), moments),
-                f'has a time of day, which {target} would drop; "f": "fDFile()" asks for that',
+                advising(f"has a time of day, which {target} would drop", *_DROP_TIME),
             )
         _require_years(values.view(pa.int32()), 1, target)
         return values
@@ -137,7 +139,10 @@ def _tidied(spelled: pa.Array) -> pa.Array:
 def _moments(array: pa.Array, target: DataType, unit: str) -> pa.Array:
     arrow = pa.timestamp(unit, "UTC" if target.zoned else None)
     either = target.has(Quirk.UTC_CLOCK)
-    wrong_zone = (_HAS_NO_ZONE if target.zoned else _HAS_A_ZONE).format(target)
+    if target.zoned:
+        wrong_zone = advising(f"has no time zone, which {target} needs", *_ADD_ZONE)
+    else:
+        wrong_zone = advising(f"has a time zone, which {target} would drop", *_DROP_ZONE)
     if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
         if not either and (getattr(array.type, "tz", None) is not None) != target.zoned:
             require(array.is_null(), wrong_zone)

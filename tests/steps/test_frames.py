@@ -167,6 +167,9 @@ def test_a_failed_write_leaves_the_old_rows(db, project, mode):
         ("timestamptz", datetime(2026, 1, 1), ".dt.tz_localize('UTC')"),
         ("text NOT NULL", None, ".fillna(default)"),
         ("integer", "", ".replace('', None)"),
+        ("numeric(4, 1)", 1.25, "call .round(1) first. If the column is too narrow, alter the table"),
+        ("char(3)", "a ", ".str.rstrip()"),
+        ("integer", "run popetl map", "the value 'run popetl map' is not a number"),
     ],
 )
 def test_a_refusal_names_a_cure_in_pandas(postgres, project, column, value, cure):

@@ -122,7 +122,7 @@ class Outcome:
         for at in self._never_empty:
             if cells[at] == b"":
                 problem = f"the value '' cannot go in the column {columns[at].name!r}, whose Allow Zero Length is No"
-                raise table.fault(cells, f'{problem}; "f": "fClob()" makes it NULL')
+                raise table.fault(cells, f'{problem}; make it NULL (in a mapping, with "f": "fClob()")')
         if self._rules.columns or self._rules.table:
             row = {c.name: decode(cell) for c, decode, cell in zip(columns, self._decoders, cells, strict=True)}
             try:

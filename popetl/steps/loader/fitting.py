@@ -30,6 +30,7 @@ class Fit:
         """The last place is where the rows stay; one before it is a landing table."""
         self._step = step
         self._plan = plan
+        self._altering = "alter the table" if step.writes_frame else "run popetl map"
         self._final = final = places[-1]
         self.structure = final.structure
         self._generated = [self._column(final, c.name) for c in generated_columns(step, final.target.dialect)]
@@ -49,11 +50,14 @@ class Fit:
         if self.merge and self.merge.keep_on_null:  # there NULL stands for the old value
             outlets = [_allowing_null(outlet, self.merge) for outlet in outlets]
         may_widen = isinstance(final.target, Table) and not all(place.is_new for place in places)
-        self.converter = Converter(str(final.endpoint), outlets, plan.schema.primary_key, may_widen)
+        widening = self._altering * may_widen
+        self.converter = Converter(str(final.endpoint), outlets, plan.schema.primary_key, widening, step.writes_frame)
         self.columns = tuple(outlet.columns[-1] for outlet in outlets if outlet.columns)
         if len({column.name for column in self.columns}) < len(self.columns):
             final.target.dialect.check_names(plan.names)
-            raise StepError(f"two of the mapping's columns would fill the same one of {final.endpoint}; run popetl map")
+            raise StepError(
+                f"two of the mapping's columns would fill the same one of {final.endpoint}; {self._altering}"
+            )
         # Read now: once the load writes, a database in a file may let no one else in.
         parents = [parent.keys for parent in plan.parents.values()]
         self.has_large_parent = not all(keys.is_within(_SMALL_PARENT) for keys in parents)
@@ -61,7 +65,7 @@ class Fit:
     def _column(self, place: Place, name: str) -> Column:
         column = place.structure.find(name)
         if column is None:
-            cure = "run popetl map to add it" if place.endpoint.connection.type != "file" else "write a new file"
+            cure = f"{self._altering} to add it" if place.endpoint.connection.type != "file" else "write a new file"
             raise StepError(f"{place.endpoint} has no column {name!r}; {cure}")
         return column
 

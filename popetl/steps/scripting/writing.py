@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 import uuid
 from collections.abc import Mapping
@@ -22,19 +21,6 @@ from popetl.spec.steps import Entry, MappingStep
 from popetl.steps.context import RunContext
 from popetl.steps.loader.retrying import load_step
 
-# A load names cures for a mapping, and these rows have none.
-_CURES = {
-    "run popetl map( to add it)?": "alter the table",
-    ' with "sttappend"': "",
-    r'ask for "f": "round\((\d+)\)"': r"call .round(\1) first",
-    '"f": "to_zone[^"]*"': ".dt.tz_convert(None)",
-    '"f": "assume_zone[^"]*"': ".dt.tz_localize('UTC')",
-    '"f": "fDFile[^"]*"': ".dt.date",
-    '"f": "rtrim[^"]*"': ".str.rstrip()",
-    '"f": "(fClob|null_if)[^"]*"': ".replace('', None)",
-    '"f": "fNull[^"]*"': ".fillna(default)",
-}
-
 
 def write_all(
     rows: pa.Table, name: str, target: Endpoint, context: RunContext, *, append: bool, types: Mapping[str, str]
@@ -42,16 +28,13 @@ def write_all(
     """Raises RunFailed, or ValueError for a wrong type."""
     entries = tuple(_typed_entry(column, spelling, rows, target) for column, spelling in types.items())
     source = endpoint_of(rows, "the DataFrame")
-    step = MappingStep(name=name, source=source, target=target, entries=entries, append=append)
+    step = MappingStep(name=name, source=source, target=target, entries=entries, append=append, writes_frame=True)
     result, started = StepResult(name, "success"), time.monotonic()
     try:
         with explaining_a_full_disk():
             load_step(step, replace(context, id=uuid.uuid4().hex), result)
     except PopetlError as error:
-        message = context.redacted(str(error))
-        for cure, own in _CURES.items():
-            message = re.sub(cure, own, message)
-        result.status, result.error, result.locked = "error", message, isinstance(error, Locked)
+        result.status, result.error, result.locked = "error", context.redacted(str(error)), isinstance(error, Locked)
         raise RunFailed(RunResult([result])) from None
     result.seconds = round(time.monotonic() - started, 3)
     context.say(f"{target}: {counted(result.rows_written, 'row')} written")
