@@ -63,6 +63,8 @@ class DuckdbConnector(SqlConnector):
             "autoinstall_known_extensions": False,
             "memory_limit": self.memory_limit,
             "threads": min(os.cpu_count() or 1, self.most_threads),
+            # By default five row groups are held before any is written.
+            "write_buffer_row_group_count": 1,
         }
         read_only = str(options.get("read_only")).lower() == "true"
         try:

@@ -1,13 +1,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from popetl.connectors.base import Write
+from popetl.connectors.duckdb.cache import small_cache
 from popetl.connectors.duckdb.catalog import NAME, DuckdbCatalog
 from popetl.connectors.filelock import locked
 from popetl.connectors.sql.table import SqlTable, without_keys
@@ -15,8 +17,12 @@ from popetl.dialects.sql import TableName
 from popetl.model.errors import StepError
 from popetl.model.schema import Column, ForeignKey, Index, Schema
 
+if TYPE_CHECKING:
+    from popetl.connectors.duckdb.connector import DuckdbConnector
+
 
 class DuckdbTable(SqlTable):
+    connector: DuckdbConnector
     shared_stage = ""
     remakes_for_keys = True
     refers_across_schemas = False
@@ -35,6 +41,11 @@ class DuckdbTable(SqlTable):
         # DuckDB 1.5 loads a unique index at the first INSERT, and would miss a DELETE that came before.
         name = self.dialect.quote(write.columns[0].name)
         self.connector.execute(f"INSERT INTO {self.quoted} ({name}) SELECT {name} FROM {self.quoted} LIMIT 0")
+
+    @contextmanager
+    def taking_rows(self, write: Write) -> Iterator[None]:
+        with super().taking_rows(write), small_cache(self.connector.session, self.connector.memory_limit):
+            yield
 
     def stage_preparation(self, stage: TableName, keys: Sequence[Column]) -> list[str]:
         return []  # its joins use no index

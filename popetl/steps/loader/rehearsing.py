@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from popetl.connectors.base import Counts, Load, Write, Writer
-from popetl.connectors.duckdb.scratch import scratch_database
+from popetl.connectors.duckdb.scratch import UnreadTable, scratch_database
 from popetl.connectors.duckdb.table import DuckdbTable
 from popetl.connectors.sql.connector import SqlConnector
 from popetl.dialects.sql import TableName
@@ -66,7 +66,8 @@ class RehearsedLoad(Load):
         scratch.execute(scratch.dialect.create_table(_TABLE, replace(stand_ins.structure, primary_key=())))
         if stand_ins.needs_old_rows and self._destination.final.has_rows(anywhere=True):
             self._copy_old_rows(scratch)
-        table = DuckdbTable(scratch, Endpoint(scratch.connection, _TABLE.name))
+        kind = DuckdbTable if stand_ins.needs_old_rows else UnreadTable
+        table = kind(scratch, Endpoint(scratch.connection, _TABLE.name))
         table.label = str(self._destination.endpoint)
         rehearsed = Write(
             write.id,
@@ -110,6 +111,8 @@ class RehearsedLoad(Load):
             yield _Both(real, lambda data: self._stand_ins.write(scratch, data, self._held))
 
     def apply(self, rows: int) -> Counts:
+        # DuckDB cannot use what Arrow has kept of the batches' memory.
+        pa.default_memory_pool().release_unused()
         self._rehearsal.apply(rows)
         return self._real.apply(rows)
 
