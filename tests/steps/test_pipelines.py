@@ -195,6 +195,31 @@ def test_an_option_still_reads_extracted_text(work, dw):
     assert dw.all("t") == [("2026-02-01", b"a")]
 
 
+@pytest.mark.parametrize(
+    ("text", "function", "value"), [("1,234.56", "round(1)", 1234.6), ("-12", "abs()", 12), ("12", "null_if('')", 12)]
+)
+def test_a_function_still_reads_extracted_text(work, dw, text, function, value):
+    dw.make("s", "n text, body blob", [(text, b"a")])
+    load = LOAD | {"stt": {"n": {"s": "col_0", "f": function}, "body": {"s": "col_1", "f": "null_if('')"}}}
+    assert "'body' gets bytes as text" in pipeline(work, EXTRACT, through("cat"), load).cli("run").err
+    assert dw.all("t") == [(value, "\\x61")]
+
+
+@pytest.mark.parametrize(
+    ("extracted", "held", "key"),
+    [("12", "12", 12), ("12", "'12'", "12"), (b"a", "'\\x61'", "\\x61"), (b"a", "", b"a")],
+)
+def test_a_merge_finds_its_keys_in_a_column_of_no_type(work, dw, extracted, held, key):
+    dw.make("s", f"id {'blob' if isinstance(extracted, bytes) else 'text'}, note text", [(extracted, "new")])
+    dw.run("CREATE TABLE t (id PRIMARY KEY, note)")
+    if held:
+        dw.run(f"INSERT INTO t VALUES ({held}, 'old')")
+    pipeline(work, EXTRACT, through("cat"), LOAD | {"insert_mode": "OVERWRITE_EXISTING"})
+    for _ in range(2):
+        work.cli("run")
+        assert dw.all("t") == [(key, "new")]
+
+
 def test_a_field_that_is_only_partly_bytes_stays_text(work, dw):
     dw.make("s", "body blob", [(b"a",), (b"b",), (b"c",)])
     pipeline(work, EXTRACT, through("sed '3s/.*/none/'"), LOAD).cli("run")
