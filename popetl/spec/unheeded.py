@@ -28,7 +28,7 @@ def _table_keys(step: MappingStep, members: Mapping[str, Member]) -> Iterator[st
     if idle := [name for name in asked if asked[name] and name in members]:
         cure = f"remove {_them(idle)}, or load a table"
         if "primary_key" in idle:
-            cure += '. A "unique" in "checks" refuses a repeated key'
+            cure += '. Keep a key that a "ref" or verify uses, and uphold it with a "unique" in "checks"'
         yield f"{members[idle[0]].place}: {_listed(idle)} cannot be enforced in the file {step.target.object}; {cure}"
 
 
@@ -39,8 +39,6 @@ def _options(step: MappingStep, endpoint: Endpoint, written: Member) -> Iterator
         return
     options, is_target = file_options(endpoint.object, endpoint.options), endpoint is step.target
     ignored = {*options.kind.ignores, *(options.kind.only_reads if is_target else ["escape_formulas"])}
-    if is_target and step.accumulates and options.format == "csv":  # its header is read
-        ignored.remove("skip_rows")
     members = [m for m in written.value.members if m.key.lower() in ignored and m.value is not None]
     if idle := [member.key for member in members]:
         doing = f"{'writing' if is_target else 'reading'} {endpoint.object} as {options.format}"

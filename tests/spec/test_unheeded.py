@@ -36,7 +36,7 @@ def test_a_tables_keys_get_one_warning_and_the_file_is_written(work):
     keys = {"on_change": "fail", "primary_key": ["id"], "indexes": [["id"]]}
     (warning,) = work.steps(STEP | keys).cli("run").err.splitlines()
     assert '"primary_key", "indexes" and "on_change" cannot be enforced in the file out.csv; remove them' in warning
-    assert ("main.steps.json:" in warning, '"unique"' in warning) == (True, True)
+    assert ("main.steps.json:" in warning, '"unique"' in warning, '"ref"' in warning) == (True, True, True)
     assert work.read("out.csv") == "id\n1\n1\n"
 
 
@@ -54,6 +54,13 @@ def test_a_tables_keys_get_one_warning_and_the_file_is_written(work):
 )
 def test_what_is_heeded_gets_none(work, keys):
     assert warnings(work, **keys) == []
+
+
+def test_skip_rows_gets_none_as_the_flag_append_needs_it(work):
+    work.write("in.csv", "id,note\n2,b\n")
+    work.write("out.csv", "My,title\nid,note\n1,a\n")
+    assert work.steps(STEP | {"target": file("out.csv", skip_rows=1)}).cli("load", "--append").err == ""
+    assert work.read("out.csv") == "My,title\nid,note\n1,a\n2,b\n"
 
 
 def test_copy_and_discover_ask_nothing_in_vain(work, sqlite):
@@ -89,5 +96,6 @@ def test_the_options_that_get_a_warning_are_those_that_change_nothing_written(wo
             return list(map(book.read, book.namelist()))
 
     same = {key for key in VALUES if content(key) == content("plain")}
-    # A sheet's text is never a formula, which is what that option asks for.
-    assert {key for key in VALUES if f'ignores "{key}"' in said} == same - {"escape_formulas" * (extension == "xlsx")}
+    # A sheet's text is never a formula, which is what that option asks for; and any run may be given --append.
+    spared = {"xlsx": "escape_formulas", "csv": "skip_rows"}.get(extension)
+    assert {key for key in VALUES if f'ignores "{key}"' in said} == same - {spared}

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 class Delimited(Format):
     has_header = True
     ignores = ("sheet",)
-    only_reads = ("thousands", "empty_rows", "skip_rows")
+    # A load that adds to the file, as any may with --append, finds its header by "skip_rows".
+    only_reads = ("thousands", "empty_rows")
 
     def reader(self, file: File) -> Reader:
         from popetl.connectors.file.delimited import DelimitedReader
