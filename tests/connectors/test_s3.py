@@ -129,7 +129,9 @@ def test_a_glob_matches_what_it_would_in_a_local_folder(work, s3):
 
     work.steps({"source": ["s3", "in/bb.csv"], "target": ["file", "t.csv"]})
     assert f"does not exist in s3://{s3.name}/etl; did you mean 'b.csv'?" in work.fails("load")
-    assert "is a folder" in work.steps({"source": ["s3", "in"], "target": ["file", "t.csv"]}).fails("load")
+    for folder in ("in", "in/"):
+        work.steps({"source": ["s3", folder], "target": ["file", "t.csv"]})
+        assert "is a folder; name its files, as in in/*.csv" in work.fails("load")
 
 
 def test_inc_and_seq_go_on_from_the_manifest(work, s3, sqlite):

@@ -122,7 +122,7 @@ def _matching(endpoint: Endpoint) -> list[File]:
     if files:
         return files
     if named.is_folder():
-        raise StepError(f"the source {endpoint} is a folder; name its files, as in {pattern}/*.csv")
+        raise StepError(f"the source {endpoint} is a folder; name its files, as in {pattern.rstrip('/')}/*.csv")
     folder.check()
     beside = named.parent.matching("*")
     raise StepError(f"the source {endpoint} does not exist in {folder}; {suggest(named.name, beside)}")
