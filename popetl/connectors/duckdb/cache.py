@@ -14,7 +14,8 @@ from contextlib import closing, contextmanager, suppress
 import duckdb
 
 _MOST_CACHED_BYTES = 16 << 20
-_SECONDS_BETWEEN_LOOKS = 0.02
+# Seconds between looks. A quick scan caches megabytes in a millisecond, so they grow only while little is cached.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.02
 _STORED, _UNSTORED = ("BASE_TABLE", "OVERFLOW_STRINGS"), ("IN_MEMORY_TABLE",)
 # An INSERT needs a block of each column's values and one of its NULLs, so it would only read those back.
 _BYTES_A_COLUMN = 2 * (256 << 10)
@@ -47,12 +48,14 @@ def small_cache(session: duckdb.DuckDBPyConnection, limit: str, *, staged_column
 
 
 def _watch(session: duckdb.DuckDBPyConnection, is_due: str, limit: str, done: threading.Event) -> None:
-    if done.wait(_SECONDS_BETWEEN_LOOKS):
+    if done.wait(pause := _SHORTEST_PAUSE):
         return
     with suppress(duckdb.Error):  # the load reports whatever ails the database
         session.execute(_ANCHOR)
-        while not done.wait(_SECONDS_BETWEEN_LOOKS):
+        while not done.wait(pause):
+            pause = min(2 * pause, _LONGEST_PAUSE)
             if session.execute(is_due).fetchall()[0][0]:
+                pause = _SHORTEST_PAUSE
                 with suppress(duckdb.OutOfMemoryException):
                     session.execute("SET memory_limit = '1B'")
                 # It shows the refused limit as if it held.
