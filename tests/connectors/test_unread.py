@@ -50,7 +50,7 @@ def test_ragged_rows_and_an_open_quote(read, ending):
     got = read(ending.join(["a,b", " x ,1", "p,q,r", "z", '"open,2', "", ",", "y,3"]))
     assert got.rows == {2: (" x ", "1"), 8: ("y", "3")}
     assert got.aside == {3: "p,q,r", 4: "z", 5: '"open,2'}
-    assert [row.reason[:20] for row in got.unread[1:]] == ["has 1 field, not 2; ", "opens a quote that i"]
+    assert [row.reason[:23] for row in got.unread[1:]] == ["has 1 field, not 2; com", "opens a quote that is n"]
     assert got.columns[1].type == types.BIGINT
 
 
