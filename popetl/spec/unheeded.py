@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 
-from popetl.connectors.file.options import file_options
+from popetl.connectors.file.options import file_options, leaves_format_open
 from popetl.model.endpoints import Endpoint
 from popetl.spec.document import Member, Object
 from popetl.spec.steps import MappingStep
@@ -33,8 +32,7 @@ def _table_keys(step: MappingStep, members: Mapping[str, Member]) -> Iterator[st
 
 
 def _options(step: MappingStep, endpoint: Endpoint, written: Member) -> Iterator[str]:
-    # The files that data/* finds may be of any format.
-    is_open = "format" not in endpoint.options and re.search(r"[*?\]][^.]*(\.(gz|zst|bz2))?$", endpoint.object)
+    is_open = "format" not in endpoint.options and leaves_format_open(endpoint.object)
     if not isinstance(written.value, Object) or is_open:
         return
     options, is_target = file_options(endpoint.object, endpoint.options), endpoint is step.target

@@ -41,11 +41,13 @@ def explaining(source: Source) -> Iterator[None]:
         raise
 
 
+def _declared(entry: Entry, dialect: Dialect) -> DataType | None:
+    return dialect.declared(entry.type) if entry.type else None
+
+
 def bound_for(entry: Entry, existing: Schema | None, dialect: Dialect) -> DataType | None:
-    if entry.type:
-        return dialect.declared(entry.type)
     column = existing.find(entry.name) if existing else None
-    return column.type if column and column.type.kind is not Kind.UNKNOWN else None
+    return _declared(entry, dialect) or (column.type if column and column.type.kind is not Kind.UNKNOWN else None)
 
 
 class Planner:
@@ -101,9 +103,6 @@ class Planner:
         used = {entry.source for entry in self._entries if entry.type or entry.calls or entry.calculation}
         copies = {entry.source: bound[entry.name] for entry in self._entries if entry.source not in used}
         return {name: stored for name, stored in copies.items() if name and stored}
-
-    def _declared(self, entry: Entry) -> DataType | None:
-        return self._dialect.declared(entry.type) if entry.type else None
 
     def _unfed(self) -> Iterable[str]:
         for entry in self._entries if self._step.source else ():
@@ -183,7 +182,9 @@ class Planner:
         if entry.ref:
             parent = self._parents[entry.name]
             lookup = Lookup(parent, [unambiguous(schema[name]) for name in self._feeds.looked_up(entry)])
-            return Field(entry.name, Chain(parent.key.type), expression=lookup, declared=self._declared(entry))
+            return Field(
+                entry.name, Chain(parent.key.type), expression=lookup, declared=_declared(entry, self._dialect)
+            )
         source = unambiguous(schema[entry.source]) if entry.source is not None and not entry.calculation else None
         expression = self._expression(sql_of(entry), typed, entry.place)
         if expression and into and into.kind in (Kind.DECIMAL, Kind.INTEGER):
@@ -192,7 +193,9 @@ class Planner:
         start = types.TEXT if start.kind is Kind.UNKNOWN else start
         with placed(entry.place):
             chain = bind(entry.calls, Given(start, into, self._context.started))
-        field = Field(entry.name, chain, source, expression, self._feeds.template(entry), self._declared(entry))
+        field = Field(
+            entry.name, chain, source, expression, self._feeds.template(entry), _declared(entry, self._dialect)
+        )
         is_unfed = not (field.inputs or entry.calls or entry.calculation)
         is_open = is_unfed or any(self._schema[name].type.kind is Kind.UNKNOWN for name in field.reads)
         return replace(field, inferred=is_open and not entry.type)

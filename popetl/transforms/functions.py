@@ -157,6 +157,7 @@ def _null_if(given: Given, value: Argument, *more: Argument) -> Change:
 def _fill(given: Given, default: Argument = "") -> Change:
     """Fills NULL and blank."""
     filler, result = _text(default), given.type
+    # Text holds any filler, and asking Arrow would import pandas while the project is read.
     if default is not None and result != types.TEXT and _spelled_as(filler, result) is None:
         length = _no_longer(given).length
         result = types.text(length and max(length, len(filler)))

@@ -84,6 +84,11 @@ def file_options(name: str, given: Mapping[str, Any]) -> FileOptions:
     return options
 
 
+def leaves_format_open(pattern: str) -> bool:
+    """The files that data/* finds may be of any format."""
+    return bool(re.search(rf"[*?\]][^.]*(\.({'|'.join(_COMPRESSIONS)}))?$", pattern))
+
+
 def _check_s3(given: Mapping[str, Any]) -> None:
     """No message repeats a value, which may be a secret."""
     for key in S3_OPTIONS:
